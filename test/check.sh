@@ -1,0 +1,139 @@
+#!/usr/bin/env bash
+# make check [TESTS='sql/a.sql test/pgtap/b.sql test/t/001_c.pl']
+#
+# Leaves pg_regress's output and all logs in results/; "make accept" copies the output to expected/.
+# Tests on real data read it from FLOW_DATA (default ../shared/data), if that exists.
+
+# shellcheck source=test/lib/sandbox.sh
+source "$(dirname "$0")/lib/sandbox.sh"
+shopt -s nullglob
+
+regress=() pgtap=() tap=()
+passed=0 failed=0
+
+sort_tests() {
+	local test
+
+	(($#)) || set -- sql/*.sql test/pgtap/*.sql test/t/*.pl
+	for test in "${@#./}"; do
+		[[ -f $test ]] || die "There is no test $test."
+		case $test in
+		sql/flow--*) ;;
+		sql/*.sql) regress+=("$(basename "$test" .sql)") ;;
+		test/pgtap/*.sql) pgtap+=("$test") ;;
+		test/t/*.pl) tap+=("$test") ;;
+		*) die "$test is not in sql/, test/pgtap/ or test/t/." ;;
+		esac
+	done
+}
+
+install_packages() {
+	find_postgres
+	if ((${#pgtap[@]})); then
+		need_postgres "postgresql-$pg_version-pgtap" "$("$PG_CONFIG" --sharedir)/extension/pgtap.control"
+		need libtap-parser-sourcehandler-pgtap-perl has pg_prove
+	fi
+	if ((${#tap[@]})); then
+		need libipc-run-perl perl -MIPC::Run -e 1
+	fi
+	install_missing
+}
+
+# The server's user may be unable to read the originals.
+copy_inputs() {
+	local data=${FLOW_DATA:-../shared/data}
+
+	mkdir -p "$home/flow" "$home/results/log"
+	cp -R ./* "$home/flow"
+	unset FLOW_DATA
+	if [[ -d $data ]]; then
+		export FLOW_DATA=$home/data
+		cp -RL "$data" "$FLOW_DATA"
+	fi
+	give_to_server "$home"
+}
+
+show_logs() {
+	(($# == 0)) || tail -v -n 30 "$@"
+}
+
+run_regress() {
+	local test ok
+
+	# pg_regress gives up at a test with no expected output.
+	mkdir -p expected
+	for test in "${regress[@]}"; do touch "expected/$test.out"; done
+
+	if ! as_server "$PG_REGRESS" --bindir= --dbname=contrib_regression --outputdir="$home" "${regress[@]}" |
+		tee "$home/report"; then
+		cat "$home/regression.diffs" || true
+		show_logs "$home/server.log"
+	fi
+	ok=$(grep -Ec '^ok |\.\.\. ok ' "$home/report" || true)
+	((passed += ok, failed += ${#regress[@]} - ok, 1))
+}
+
+# run_harness COMMAND...: runs prove or pg_prove, and counts assertions.  A file that dies
+# without a failed assertion is one failure.
+run_harness() {
+	local status=0 ok not_ok
+
+	as_server "$@" | tee "$home/report" || status=1
+	read -r ok not_ok < <(awk -v status=$status '
+		/\(Wstat: .*Failed: [0-9]+\)/ { n = $NF + 0; wrong += n; died += status && !n }
+		/^Files=/ { sub(/.*Tests=/, ""); total = $0 + 0 }
+		END { print total - wrong, wrong + died ? wrong + died : status }' "$home/report")
+	((passed += ok, failed += not_ok, 1))
+	return $status
+}
+
+run_pgtap() {
+	sql -c 'CREATE DATABASE pgtap'
+	if ! sql -d pgtap -c 'CREATE EXTENSION flow; CREATE EXTENSION pgtap'; then
+		((failed += ${#pgtap[@]}))
+	elif ! run_harness pg_prove --dbname pgtap "${pgtap[@]}"; then
+		show_logs "$home/server.log"
+	fi
+}
+
+run_tap() {
+	local test name
+
+	# PostgreSQL 15 takes its directories from TESTDIR; later versions from the other two.
+	export TESTDIR=$home TESTDATADIR=$home/tmp_check TESTLOGDIR=$home/tmp_check/log TMPDIR=$home
+	export PERL5LIB=$PWD/test/perl:$pgxs_tests/perl${PERL5LIB:+:$PERL5LIB}
+	as_server mkdir -p "$TESTLOGDIR"
+
+	run_harness prove --jobs 2 --timer "${tap[@]}" ||
+		for test in "${tap[@]}"; do
+			name=$(basename "$test" .pl)
+			grep -Eq "$test \.+ ok +[0-9]+ ms" "$home/report" ||
+				show_logs "$TESTLOGDIR/$name"_*.log "$TESTLOGDIR"/regress_log*_"$name"
+		done
+}
+
+keep_results() {
+	local log
+
+	rm -rf "$top/results"
+	cp -R "$home/results" "$top/results"
+	for log in "$home"/*.log "$home"/tmp_check/log/*; do cp "$log" "$top/results/log"; done
+}
+
+cd "$top" || exit
+sort_tests "$@"
+install_packages
+copy_inputs
+install_flow examples/c_handler test/handlers
+cd "$home/flow" || exit
+pgxs_tests=$(dirname "$(pg_config --pgxs)")/../test
+export PG_REGRESS=$pgxs_tests/regress/pg_regress
+
+((${#regress[@]} + ${#pgtap[@]} == 0)) || start_server 'fsync = off' 'max_prepared_transactions = 10'
+((${#regress[@]} == 0)) || run_regress
+((${#pgtap[@]} == 0)) || run_pgtap
+((${#tap[@]} == 0)) || run_tap
+keep_results
+
+echo "$passed passed, $failed failed"
+((failed == 0))
