@@ -1,0 +1,129 @@
+/*
+ * flow_bench.c
+ *		The C handlers of count.sql, window.sql and join.sql.
+ */
+#include "postgres.h"
+
+#include "extension/flow/flow.h"
+#include "libpq/pqformat.h"
+
+PG_MODULE_MAGIC;
+
+#define WINDOW_SIZE (10 * USECS_PER_SEC)
+#define JOIN_WAIT (5 * USECS_PER_SEC)
+
+typedef struct OpenWindow
+{
+	TimestampTz start;
+	int64 n;
+	int64 total;
+} OpenWindow;
+
+FLOW_HANDLER(count_on_event, call)
+{
+	FlowRow *state = flow_state(call);
+
+	flow_set_int64(state, "n", flow_get_int64(state, "n") + 1);
+}
+
+/*
+ * The state's columns hold the window that was used last, and "parked" holds
+ * the key's other open windows.  This swaps in the one that begins at "start",
+ * and returns how many are parked then.
+ */
+static Size
+switch_window(FlowRow *state, TimestampTz start)
+{
+	bytea *stored = DatumGetByteaP(flow_get(state, "parked", BYTEAOID));
+	Size count = (VARSIZE(stored) - VARHDRSZ) / sizeof(OpenWindow);
+	OpenWindow *windows = palloc((count + 1) * sizeof(OpenWindow));
+	OpenWindow wanted = {.start = start};
+	StringInfoData parked;
+	Size parked_count = 0;
+
+	memcpy(windows, VARDATA(stored), count * sizeof(OpenWindow));
+	windows[count].start = flow_get_timestamptz(state, "window_start");
+	windows[count].n = flow_get_int64(state, "n");
+	windows[count].total = flow_get_int64(state, "total");
+
+	for (Size i = 0; i <= count; i++)
+	{
+		if (windows[i].start == start)
+			wanted = windows[i];
+		else if (windows[i].n > 0)
+			windows[parked_count++] = windows[i];
+	}
+
+	pq_begintypsend(&parked);
+	pq_sendbytes(&parked, (char *) windows, parked_count * sizeof(OpenWindow));
+	flow_set(state, "parked", BYTEAOID, PointerGetDatum(pq_endtypsend(&parked)));
+	flow_set_timestamptz(state, "window_start", wanted.start);
+	flow_set_int64(state, "n", wanted.n);
+	flow_set_int64(state, "total", wanted.total);
+	return parked_count;
+}
+
+FLOW_HANDLER(window_on_event, call)
+{
+	const FlowRow *event = flow_message(call);
+	FlowRow *state = flow_state(call);
+	TimestampTz ts = flow_get_timestamptz(event, "ts");
+	TimestampTz start = ts - (ts % WINDOW_SIZE + WINDOW_SIZE) % WINDOW_SIZE;
+	int64 n;
+
+	if (start != flow_get_timestamptz(state, "window_start"))
+		switch_window(state, start);
+
+	n = flow_get_int64(state, "n");
+	if (n == 0)
+		flow_add_timer(call, start + WINDOW_SIZE);
+	flow_set_int64(state, "n", n + 1);
+	flow_set_int64(state, "total", flow_get_int64(state, "total") + flow_get_int32(event, "value"));
+}
+
+FLOW_HANDLER(window_on_timer, call)
+{
+	FlowRow *state = flow_state(call);
+	FlowRow *result = flow_output(call, NULL);
+	TimestampTz start = flow_trigger_time(call) - WINDOW_SIZE;
+	Size others = switch_window(state, start);
+
+	flow_set_int64(result, "key", flow_get_int64(state, "key"));
+	flow_set_timestamptz(result, "window_start", start);
+	flow_set_int64(result, "n", flow_get_int64(state, "n"));
+	flow_set_int64(result, "total", flow_get_int64(state, "total"));
+	flow_emit(call, NULL, result);
+
+	/* An empty window is dropped at the next switch. */
+	if (others > 0)
+		flow_set_int64(state, "n", 0);
+	else
+		flow_clear_state(call);
+}
+
+FLOW_HANDLER(join_on_event, call)
+{
+	const FlowRow *event = flow_message(call);
+	FlowRow *hit = flow_state(call);
+
+	if (flow_get_bool(event, "click"))
+		flow_set_int64(hit, "clicks", flow_get_int64(hit, "clicks") + 1);
+	else
+	{
+		TimestampTz ts = flow_get_timestamptz(event, "ts");
+
+		flow_set_timestamptz(hit, "ts", ts);
+		flow_add_timer(call, ts + JOIN_WAIT);
+	}
+}
+
+FLOW_HANDLER(join_on_timer, call)
+{
+	FlowRow *hit = flow_state(call);
+	FlowRow *result = flow_output(call, NULL);
+
+	flow_set_int64(result, "id", flow_get_int64(hit, "id"));
+	flow_set_int64(result, "clicks", flow_get_int64(hit, "clicks"));
+	flow_emit(call, NULL, result);
+	flow_clear_state(call);
+}
