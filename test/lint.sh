@@ -1,0 +1,74 @@
+#!/usr/bin/env bash
+# make lint    checks all C, shell and Perl, and reports every linter's findings
+# make format  rewrites C and Perl in the project's style
+
+# shellcheck source=test/lib/sandbox.sh
+source "$(dirname "$0")/lib/sandbox.sh"
+cd "$top" || exit
+
+mapfile -t c_files < <(find src test examples -name '*.[ch]')
+mapfile -t perl_files < <(find test examples -name '*.p[lm]')
+mapfile -t shell_files < <(find .ci/run test examples -name '*.sh' -o -path .ci/run)
+
+# Each layer may include only itself and those before it.
+check_layers() {
+	local later='base|data|store|core|ops|io|run|' layer forbidden status=0
+
+	for layer in flow.h ${later//|/ }; do
+		later=${later#"$layer|"}
+		forbidden=$later
+		[[ $layer != io ]] || forbidden+='ops|'
+		if grep -rsnHE "^#\s*include\s*[\"<]($forbidden\.\.)/" "src/$layer"; then
+			echo "src/$layer may not include the above."
+			status=1
+		fi
+	done
+	return $status
+}
+
+check_perl_format() {
+	local file status=0
+
+	for file in "${perl_files[@]}"; do
+		perltidy --standard-output --standard-error-output "$file" | diff -u "$file" - || status=1
+	done
+	return $status
+}
+
+check_c() {
+	printf '%s\n' "${c_files[@]}" | grep '\.c$' |
+		xargs -P "$(getconf _NPROCESSORS_ONLN)" -I {} clang-tidy --quiet {} -- -fno-caret-diagnostics \
+			-D_GNU_SOURCE -DUSE_ASSERT_CHECKING -Isrc -isystem "$(pg_config --includedir-server)"
+}
+
+lint() {
+	local status=0
+
+	COPT='-Werror -Wall -Wextra -Wno-unused-parameter -Wno-sign-compare -Wno-missing-field-initializers'
+	export COPT+=' -DUSE_ASSERT_CHECKING'
+	install_flow examples/c_handler test/handlers test/bench
+	cd "$top" || exit
+
+	check_layers || status=1
+	clang-format --dry-run -Werror "${c_files[@]}" || status=1
+	check_c || status=1
+	shellcheck --external-sources "${shell_files[@]}" || status=1
+	perlcritic --quiet --noprofile "${perl_files[@]}" || status=1
+	check_perl_format || status=1
+	((status == 0)) || die 'Lint failed. "make format" mends the layout.'
+}
+
+need clang-format has clang-format
+need perltidy has perltidy
+if [[ ${1:-} == format ]]; then
+	install_missing
+	clang-format -i "${c_files[@]}"
+	perltidy --backup-and-modify-in-place --backup-file-extension=/ --standard-error-output "${perl_files[@]}"
+else
+	need clang-tidy has clang-tidy
+	need shellcheck has shellcheck
+	need libperl-critic-perl has perlcritic
+	find_postgres
+	install_missing
+	lint
+fi
