@@ -1,4 +1,36 @@
 TOP := $(dir $(firstword $(MAKEFILE_LIST)))
+TASKS = check accept demo bench lint format
+
+# The tasks install PostgreSQL where it is missing, so they do without PGXS.
+ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
+
+# File and column names are text: keep make from expanding a $ in them.
+$(foreach name,CSV KEY TIME DELIMITER,$(eval override export $(name) := $$(value $(name))))
+
+.PHONY: $(MAKECMDGOALS)
+.NOTPARALLEL:
+
+check:
+	@$(TOP)test/check.sh $(TESTS)
+
+accept:
+	cp $(TOP)results/*.out $(TOP)expected/
+
+demo:
+	@$(TOP)examples/demo/demo.sh
+
+bench:
+	@$(TOP)test/bench/bench.sh
+
+lint format:
+	@$(TOP)test/lint.sh $@
+
+# Other goals on the same command line, as in "make clean check".
+$(filter-out $(TASKS),$(MAKECMDGOALS)):
+	$(MAKE) -f $(TOP)Makefile $@
+
+else
+
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(TOP)flow.control)
 
 EXTENSION = flow
@@ -7,15 +39,23 @@ OBJS = $(patsubst $(TOP)%.c,%.o,$(sort $(wildcard $(TOP)src/*/*.c)))
 HEADERS = src/flow.h
 DATA_built = sql/flow--$(EXTVERSION).sql
 PG_CPPFLAGS = -I$(TOP)src
-REGRESS = $(basename $(notdir $(sort $(wildcard $(TOP)sql/*.sql))))
-REGRESS := $(filter-out flow--%,$(REGRESS))
+REGRESS = $(filter-out flow--%,$(basename $(notdir $(sort $(wildcard $(TOP)sql/*.sql)))))
 
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(PGXS),)
+$(error install PostgreSQL's server development files, or set PG_CONFIG)
+endif
 override with_llvm = no
 include $(PGXS)
 
+# A VPATH build starts with no directories.
+$(shell mkdir -p $(sort $(dir $(OBJS) $(DATA_built))))
+
 $(OBJS): $(wildcard $(TOP)src/*.h $(TOP)src/*/*.h)
 
-$(DATA_built): $(sort $(wildcard $(TOP)sql/install/*.sql))
-	cat $^ > $@
+# The directory changes when a part is renamed or removed.
+$(DATA_built): $(sort $(wildcard $(TOP)sql/install/*.sql)) $(TOP)sql/install
+	cat $(filter %.sql,$^) > $@
+
+endif
