@@ -34,16 +34,20 @@ typedef struct FlowCall FlowCall;
 /* A message, a key's state or an output row. */
 typedef struct FlowRow FlowRow;
 
-/* Defines the handler "name"; its body follows. */
+/*
+ * Defines the handler "name"; its body follows.  flow finds it through the
+ * FlowHandlerInfo, so no other function can be passed off as a handler.
+ */
 #define FLOW_HANDLER(name, call) \
-	static void name##_handler(FlowCall *(call)); \
+	static void name##_body(FlowCall *(call)); \
+	extern PGDLLEXPORT const FlowHandlerInfo flow_handler_##name; \
+	const FlowHandlerInfo flow_handler_##name = {FLOW_API_VERSION, name##_body}; \
 	PG_FUNCTION_INFO_V1(name); \
 	Datum name(PG_FUNCTION_ARGS) \
 	{ \
-		name##_handler(flow_call(fcinfo)); \
-		PG_RETURN_VOID(); \
+		elog(ERROR, "only flow can call a handler"); \
 	} \
-	static void name##_handler(FlowCall *(call))
+	static void name##_body(FlowCall *(call))
 
 /* The current message, read-only.  An error in a timer's handler. */
 extern PGDLLEXPORT const FlowRow *flow_message(FlowCall *call);
@@ -110,7 +114,14 @@ extern PGDLLEXPORT TimestampTz flow_watermark(FlowCall *call, const char *stream
 #define flow_set_text(row, name, value) flow_set(row, name, TEXTOID, flow_text_datum(value))
 
 /* The rest serves the macros above. */
-extern PGDLLEXPORT FlowCall *flow_call(FunctionCallInfo fcinfo);
+#define FLOW_API_VERSION 1
+
+typedef struct FlowHandlerInfo
+{
+	int api_version;
+	void (*function)(FlowCall *call);
+} FlowHandlerInfo;
+
 extern PGDLLEXPORT bool flow_row_is_null(const FlowRow *row, const char *name);
 extern PGDLLEXPORT void flow_row_set_null(FlowRow *row, const char *name);
 extern PGDLLEXPORT Datum flow_row_get(const FlowRow *row, const char *name, Oid type);

@@ -1,0 +1,57 @@
+/*
+ * compat.h
+ *		All that differs between the supported PostgreSQL versions.
+ */
+#ifndef FLOW_COMPAT_H
+#define FLOW_COMPAT_H
+
+#include "access/genam.h"
+#include "catalog/pg_proc.h"
+#include "executor/executor.h"
+#include "parser/parse_relation.h"
+#include "utils/acl.h"
+
+#if PG_VERSION_NUM < 150000
+#error "flow needs PostgreSQL 15 or later"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#define pg_proc_aclcheck(function, role, mode) \
+	object_aclcheck(ProcedureRelationId, function, role, mode)
+#define pg_database_ownercheck(database, role) object_ownercheck(DatabaseRelationId, database, role)
+#define flow_epq_init(epq, estate) EvalPlanQualInit(epq, estate, NULL, NIL, -1, NIL)
+#else
+#define flow_epq_init(epq, estate) EvalPlanQualInit(epq, estate, NULL, NIL, -1)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define flow_index_beginscan(heap, index, snapshot, nkeys) \
+	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
+#define flow_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel, false)
+#else
+#define flow_index_beginscan(heap, index, snapshot, nkeys) \
+	index_beginscan(heap, index, snapshot, nkeys, 0)
+#define flow_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel)
+#endif
+
+/* Gives the executor state a range table of one entry, with its updated columns. */
+static inline void
+flow_init_range_table(EState *estate, RangeTblEntry *rte, Bitmapset *updated)
+{
+#if PG_VERSION_NUM >= 160000
+	List *permissions = NIL;
+
+	addRTEPermissionInfo(&permissions, rte)->updatedCols = updated;
+#if PG_VERSION_NUM >= 180000
+	ExecInitRangeTable(estate, list_make1(rte), permissions, bms_make_singleton(1));
+#else
+	ExecInitRangeTable(estate, list_make1(rte), permissions);
+#endif
+#else
+	rte->updatedCols = updated;
+	ExecInitRangeTable(estate, list_make1(rte));
+#endif
+}
+
+#endif /* FLOW_COMPAT_H */

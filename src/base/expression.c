@@ -1,0 +1,187 @@
+/*
+ * expression.c
+ *		Users' expressions over a row, and assignment casts.
+ *
+ * Even parsing can run a user's code, in the check of a domain, so callers
+ * must be in the owner's scope.
+ */
+#include "postgres.h"
+
+#include "base/expression.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_type_d.h"
+#include "executor/executor.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "parser/parse_expr.h"
+#include "parser/parser.h"
+#include "utils/builtins.h"
+
+/* The index of a column, or -1. */
+int
+flow_find_column(TupleDesc desc, const char *name)
+{
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(desc, i);
+
+		if (!attr->attisdropped && strcmp(NameStr(attr->attname), name) == 0)
+			return i;
+	}
+	return -1;
+}
+
+/* For hints. */
+char *
+flow_column_names(TupleDesc desc)
+{
+	StringInfoData names;
+
+	initStringInfo(&names);
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(desc, i);
+
+		if (!attr->attisdropped)
+			appendStringInfo(&names, "%s%s", names.len > 0 ? ", " : "",
+							 quote_identifier(NameStr(attr->attname)));
+	}
+	return names.data;
+}
+
+int
+flow_require_column(TupleDesc desc, const char *name)
+{
+	int column = flow_find_column(desc, name);
+
+	if (column < 0)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("column \"%s\" does not exist", name),
+				errhint("Use one of these columns: %s.", flow_column_names(desc)));
+	return column;
+}
+
+static Node *
+column_var(TupleDesc desc, int column)
+{
+	Form_pg_attribute attr = TupleDescAttr(desc, column);
+
+	return (Node *) makeVar(1, (AttrNumber) (column + 1), attr->atttypid, attr->atttypmod,
+							attr->attcollation, 0);
+}
+
+static Node *
+resolve_column(ParseState *pstate, ColumnRef *ref)
+{
+	TupleDesc desc = pstate->p_ref_hook_state;
+
+	return column_var(desc, flow_require_column(desc, NameListToString(ref->fields)));
+}
+
+static void
+refuse_expression(const char *text)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("\"%s\" is not a stable expression over one row", text),
+			errhint("Use the row's columns, and no query, aggregate or volatile function."));
+}
+
+/* A column's exact name needs no quotes; all else is read as SQL. */
+Expr *
+flow_parse_expression(const char *text, TupleDesc desc)
+{
+	int column = flow_find_column(desc, text);
+	SelectStmt *select;
+	SelectStmt *bare = makeNode(SelectStmt);
+	ParseState *pstate;
+	Node *expr;
+
+	if (column >= 0)
+		return (Expr *) column_var(desc, column);
+
+	select = (SelectStmt *) linitial_node(RawStmt, raw_parser(text, RAW_PARSE_PLPGSQL_EXPR))->stmt;
+	bare->targetList = select->targetList;
+	bare->limitOption = select->limitOption;
+	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
+		linitial_node(ResTarget, select->targetList)->name != NULL)
+		refuse_expression(text);
+
+	pstate = make_parsestate(NULL);
+	pstate->p_pre_columnref_hook = resolve_column;
+	pstate->p_ref_hook_state = desc;
+	expr = transformExpr(pstate, linitial_node(ResTarget, select->targetList)->val,
+						 EXPR_KIND_SELECT_TARGET);
+	if (exprType(expr) == UNKNOWNOID)
+		expr = coerce_to_specific_type(pstate, expr, TEXTOID, "expression");
+	assign_expr_collations(pstate, expr);
+	if (pstate->p_hasSubLinks || pstate->p_hasAggs || pstate->p_hasWindowFuncs ||
+		pstate->p_hasTargetSRFs || contain_volatile_functions(expr))
+		refuse_expression(text);
+
+	free_parsestate(pstate);
+	return (Expr *) expr;
+}
+
+/* Adds the cast that an assignment to a column of that type would make. */
+Expr *
+flow_assign_to(Expr *expr, Oid type, int32 typmod, const char *column)
+{
+	Oid from = exprType((Node *) expr);
+	Node *cast = coerce_to_target_type(NULL, (Node *) expr, from, type, typmod, COERCION_ASSIGNMENT,
+									   COERCE_IMPLICIT_CAST, -1);
+
+	if (cast == NULL)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("column \"%s\" is of type %s, but the value is of type %s", column,
+					   format_type_be(type), format_type_be(from)),
+				errhint("Cast the value, or change the column's type."));
+	assign_expr_collations(NULL, cast);
+	return (Expr *) cast;
+}
+
+/* Returns NULL if values need no cast. */
+FlowCast *
+flow_cast_prepare(Oid from_type, int32 from_typmod, Form_pg_attribute to)
+{
+	CaseTestExpr *value;
+	Expr *expr;
+	FlowCast *cast;
+
+	if (from_type == to->atttypid && (to->atttypmod < 0 || to->atttypmod == from_typmod))
+		return NULL;
+
+	value = makeNode(CaseTestExpr);
+	value->typeId = from_type;
+	value->typeMod = from_typmod;
+	expr = (Expr *) value;
+
+	/* A literal in ROW(...) has no type yet, and is read as the column's. */
+	if (from_type == UNKNOWNOID)
+	{
+		CoerceViaIO *input = makeNode(CoerceViaIO);
+
+		input->arg = expr;
+		input->resulttype = to->atttypid;
+		input->coerceformat = COERCE_IMPLICIT_CAST;
+		input->location = -1;
+		expr = (Expr *) input;
+	}
+
+	expr = flow_assign_to(expr, to->atttypid, to->atttypmod, NameStr(to->attname));
+	cast = palloc(sizeof(FlowCast));
+	cast->state = ExecInitExpr(expression_planner(expr), NULL);
+	cast->econtext = CreateStandaloneExprContext();
+	return cast;
+}
+
+/* The result is in the current memory context. */
+Datum
+flow_cast(FlowCast *cast, Datum value, bool *isnull)
+{
+	cast->econtext->caseValue_datum = value;
+	cast->econtext->caseValue_isNull = *isnull;
+	return ExecEvalExpr(cast->state, cast->econtext, isnull);
+}

@@ -1,0 +1,38 @@
+/*
+ * settings.c
+ *		Server settings.
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "base/settings.h"
+#include "utils/guc.h"
+
+bool flow_enabled = true;
+int flow_cache_size = 256 * 1024;
+int flow_max_epoch_duration = 750;
+int flow_max_rows_per_epoch = INT_MAX;
+
+void
+flow_define_settings(void)
+{
+	DefineCustomBoolVariable("flow.enabled", "Lets workers run pipelines.", NULL, &flow_enabled,
+							 flow_enabled, PGC_SIGHUP, 0, NULL, NULL, NULL);
+
+	DefineCustomIntVariable("flow.cache_size",
+							"Memory of each worker for states, timers and held messages.", NULL,
+							&flow_cache_size, flow_cache_size, 64, MAX_KILOBYTES, PGC_SUSET,
+							GUC_UNIT_KB, NULL, NULL, NULL);
+
+	DefineCustomIntVariable("flow.max_epoch_duration",
+							"Time after which an epoch takes no further message.", NULL,
+							&flow_max_epoch_duration, flow_max_epoch_duration, 1, INT_MAX,
+							PGC_SUSET, GUC_UNIT_MS, NULL, NULL, NULL);
+
+	DefineCustomIntVariable("flow.max_rows_per_epoch", "Most messages and timers in one epoch.",
+							NULL, &flow_max_rows_per_epoch, flow_max_rows_per_epoch, 1, INT_MAX,
+							PGC_SUSET, 0, NULL, NULL, NULL);
+
+	MarkGUCPrefixReserved("flow");
+}

@@ -1,0 +1,78 @@
+/*
+ * shmem.c
+ *		Shared memory: its set-up, and tickets.
+ */
+#include "postgres.h"
+
+#include "base/shmem.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+
+FlowShared *flow_shared = NULL;
+int flow_my_slot = -1;
+
+static shmem_request_hook_type previous_request_hook;
+static shmem_startup_hook_type previous_startup_hook;
+
+static void
+request_shmem(void)
+{
+	if (previous_request_hook)
+		previous_request_hook();
+	RequestAddinShmemSpace(sizeof(FlowShared));
+	RequestNamedLWLockTranche("flow", 1);
+}
+
+static void
+start_shmem(void)
+{
+	bool found;
+
+	if (previous_startup_hook)
+		previous_startup_hook();
+
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	flow_shared = ShmemInitStruct("flow", sizeof(FlowShared), &found);
+	if (!found)
+	{
+		memset(flow_shared, 0, sizeof(FlowShared));
+		flow_shared->lock = &GetNamedLWLockTranche("flow")->lock;
+		pg_atomic_init_u64(&flow_shared->last_ticket, 0);
+		for (int i = 0; i < FLOW_STATE_COUNTERS; i++)
+			pg_atomic_init_u32(&flow_shared->state_writes[i], 0);
+		for (int i = 0; i < FLOW_SIGNAL_CHANNELS; i++)
+		{
+			pg_atomic_init_u32(&flow_shared->channels[i].count, 0);
+			pg_atomic_init_u64(&flow_shared->channels[i].listeners, 0);
+			ConditionVariableInit(&flow_shared->channels[i].sessions);
+		}
+	}
+	LWLockRelease(AddinShmemInitLock);
+}
+
+void
+flow_shmem_install(void)
+{
+	previous_request_hook = shmem_request_hook;
+	shmem_request_hook = request_shmem;
+	previous_startup_hook = shmem_startup_hook;
+	shmem_startup_hook = start_shmem;
+}
+
+/*
+ * A ticket is the current time, raised to be greater than "above" and than all
+ * earlier tickets.  So it both orders a producer's commit and dates it.  A
+ * sequence would change the producer's lastval().
+ */
+TimestampTz
+flow_next_ticket(TimestampTz above)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	uint64 least = Max(Max(now, above + 1), 1);
+	uint64 last = pg_atomic_read_u64(&flow_shared->last_ticket);
+
+	while (!pg_atomic_compare_exchange_u64(&flow_shared->last_ticket, &last, Max(least, last + 1)))
+		;
+	return (TimestampTz) Max(least, last + 1);
+}

@@ -1,0 +1,223 @@
+/*
+ * batch.c
+ *		Rows in memory, one vector per column.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "base/compat.h"
+#include "data/batch.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/datum.h"
+#include "utils/memutils.h"
+
+#define FIRST_CAPACITY 8
+
+/* A descriptor with one more column. */
+TupleDesc
+flow_desc_extend(TupleDesc desc, const char *name, Oid type)
+{
+	TupleDesc longer = CreateTemplateTupleDesc(desc->natts + 1);
+
+	for (int i = 1; i <= desc->natts; i++)
+		TupleDescCopyEntry(longer, (AttrNumber) i, desc, (AttrNumber) i);
+	TupleDescInitEntry(longer, (AttrNumber) longer->natts, name, type, -1, 0);
+	return longer;
+}
+
+/* "nrows" is 0 for a batch that will be appended to. */
+FlowBatch *
+flow_batch_create(MemoryContext parent, TupleDesc desc, int nrows)
+{
+	MemoryContext context = AllocSetContextCreate(parent, "flow batch", ALLOCSET_SMALL_SIZES);
+	FlowBatch *batch = MemoryContextAllocZero(context, offsetof(FlowBatch, columns) +
+														   desc->natts * sizeof(FlowVector));
+
+	batch->context = context;
+	batch->desc = desc;
+	batch->nrows = nrows;
+	for (int i = 0; i < desc->natts; i++)
+	{
+		batch->columns[i].typlen = TupleDescAttr(desc, i)->attlen;
+		batch->columns[i].byval = TupleDescAttr(desc, i)->attbyval;
+	}
+	return batch;
+}
+
+void
+flow_batch_free(FlowBatch *batch)
+{
+	MemoryContextDelete(batch->context);
+}
+
+static void *
+enlarge(FlowBatch *batch, void *vector, Size size)
+{
+	return vector ? repalloc(vector, size) : MemoryContextAlloc(batch->context, size);
+}
+
+static void
+grow_vectors(FlowBatch *batch)
+{
+	int capacity = Max(FIRST_CAPACITY, batch->capacity * 4);
+
+	for (int i = 0; i < batch->desc->natts; i++)
+	{
+		FlowVector *vector = &batch->columns[i];
+
+		vector->values = enlarge(batch, vector->values, capacity * sizeof(Datum));
+		vector->nulls = enlarge(batch, vector->nulls, capacity * sizeof(bool));
+	}
+	batch->capacity = capacity;
+}
+
+/* Copies a by-reference value into blocks that spare it a palloc header. */
+static inline Datum
+keep_value(FlowBatch *batch, Datum value, int16 typlen)
+{
+	struct varlena *stored = (struct varlena *) DatumGetPointer(value);
+	void *plain = stored;
+	Size size = typlen;
+	char *copy;
+
+	if (typlen == -1)
+	{
+		if (unlikely(VARATT_IS_EXTERNAL(stored) || VARATT_IS_COMPRESSED(stored)))
+			plain = detoast_attr(stored);
+		size = VARSIZE_ANY(plain);
+	}
+	else if (typlen == -2)
+		size = strlen(plain) + 1;
+
+	if (unlikely(MAXALIGN(size) > batch->arena_free))
+	{
+		Size block = Max(MAXALIGN(size), Min(Max(batch->bytes, 256), FLOW_BATCH_BYTES / 16));
+
+		batch->arena = MemoryContextAlloc(batch->context, block);
+		batch->arena_free = block;
+	}
+	copy = memcpy(batch->arena, plain, size);
+	batch->arena += MAXALIGN(size);
+	batch->arena_free -= MAXALIGN(size);
+	batch->bytes += size;
+
+	if (plain != stored)
+		pfree(plain);
+	return PointerGetDatum(copy);
+}
+
+void
+flow_batch_append(FlowBatch *batch, const Datum *values, const bool *nulls)
+{
+	int ncolumns = batch->desc->natts;
+	int row = batch->nrows;
+
+	if (unlikely(row == batch->capacity))
+		grow_vectors(batch);
+
+	for (int i = 0; i < ncolumns; i++)
+	{
+		FlowVector *vector = &batch->columns[i];
+
+		vector->nulls[row] = nulls[i];
+		vector->values[row] =
+			vector->byval || nulls[i] ? values[i] : keep_value(batch, values[i], vector->typlen);
+	}
+	batch->bytes += ncolumns * sizeof(Datum);
+	batch->nrows++;
+}
+
+/* Reads the first "ncolumns" columns of a row. */
+void
+flow_batch_get_row(const FlowBatch *batch, int row, int ncolumns, Datum *values, bool *nulls)
+{
+	for (int i = 0; i < ncolumns; i++)
+	{
+		values[i] = batch->columns[i].values[row];
+		nulls[i] = batch->columns[i].nulls[row];
+	}
+}
+
+/* A row's leading columns as a value of the row type that "desc" describes. */
+Datum
+flow_batch_row_datum(const FlowBatch *batch, int row, TupleDesc desc)
+{
+	Datum values[MaxHeapAttributeNumber];
+	bool nulls[MaxHeapAttributeNumber];
+
+	flow_batch_get_row(batch, row, desc->natts, values, nulls);
+	return PointerGetDatum(heap_form_tuple(desc, values, nulls)->t_data);
+}
+
+/* Gives a column a vector with no NULLs, whose values the caller sets. */
+Datum *
+flow_batch_new_vector(FlowBatch *batch, int column)
+{
+	FlowVector *vector = &batch->columns[column];
+
+	vector->values = MemoryContextAlloc(batch->context, batch->nrows * sizeof(Datum));
+	vector->nulls = MemoryContextAllocZero(batch->context, batch->nrows * sizeof(bool));
+	return vector->values;
+}
+
+/* Sets a whole column to one value, which is not copied. */
+void
+flow_batch_fill(FlowBatch *batch, int column, Datum value, bool isnull)
+{
+	Datum *values = flow_batch_new_vector(batch, column);
+	int nrows = batch->nrows;
+
+	for (int row = 0; row < nrows; row++)
+		values[row] = value;
+	if (isnull)
+		memset(batch->columns[column].nulls, true, nrows);
+}
+
+/* Sets a column to an expression over the leading ones, which "row_desc" describes. */
+void
+flow_batch_compute(FlowBatch *batch, int column, Expr *expr, TupleDesc row_desc)
+{
+	FlowVector *vector = &batch->columns[column];
+	EState *estate;
+	ExprContext *econtext;
+	ExprState *state;
+	TupleTableSlot *slot;
+	MemoryContext caller;
+
+	while (IsA(expr, RelabelType))
+		expr = castNode(RelabelType, expr)->arg;
+	if (IsA(expr, Var))
+	{
+		*vector = batch->columns[castNode(Var, expr)->varattno - 1];
+		return;
+	}
+
+	estate = CreateExecutorState();
+	caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	state = ExecPrepareExpr(expr, estate);
+	econtext = GetPerTupleExprContext(estate);
+	slot = MakeSingleTupleTableSlot(row_desc, &TTSOpsVirtual);
+	econtext->ecxt_scantuple = slot;
+	flow_batch_new_vector(batch, column);
+
+	MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
+	for (int row = 0; row < batch->nrows; row++)
+	{
+		Datum value;
+
+		CHECK_FOR_INTERRUPTS();
+		ResetExprContext(econtext);
+		ExecClearTuple(slot);
+		flow_batch_get_row(batch, row, row_desc->natts, slot->tts_values, slot->tts_isnull);
+		ExecStoreVirtualTuple(slot);
+
+		value = ExecEvalExpr(state, econtext, &vector->nulls[row]);
+		vector->values[row] =
+			vector->byval || vector->nulls[row] ? value : keep_value(batch, value, vector->typlen);
+	}
+
+	MemoryContextSwitchTo(caller);
+	ExecDropSingleTupleTableSlot(slot);
+	FreeExecutorState(estate);
+}

@@ -1,0 +1,28 @@
+/*
+ * convert.h
+ *		Rows of one type as rows of another, or as jsonb.
+ */
+#ifndef FLOW_CONVERT_H
+#define FLOW_CONVERT_H
+
+#include "base/expression.h"
+#include "utils/jsonb.h"
+
+typedef struct FlowConverter
+{
+	TupleDesc from;
+	TupleDesc to;
+	int *sources;	  /* for each column of "to", one of "from" or -1 */
+	FlowCast **casts; /* likewise; NULL where none is needed */
+
+	/* The result of flow_convert(). */
+	Datum *values;
+	bool *nulls;
+} FlowConverter;
+
+extern FlowConverter *flow_converter_create(TupleDesc from, TupleDesc to, const char *stream);
+extern void flow_convert(FlowConverter *converter, const Datum *values, const bool *nulls);
+extern void flow_deform_row(Datum row, TupleDesc desc, Datum *values, bool *nulls);
+extern Jsonb *flow_row_to_jsonb(Datum row);
+
+#endif /* FLOW_CONVERT_H */

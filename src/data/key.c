@@ -1,0 +1,171 @@
+/*
+ * key.c
+ *		Hashing and comparing keys.
+ *
+ * A key's hash decides its partition, and is stored with its timers.  So it must
+ * be the same after a dump and restore, and nothing is hashed by OID.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type_d.h"
+#include "common/hashfn.h"
+#include "data/convert.h"
+#include "data/key.h"
+#include "funcapi.h"
+#include "utils/fmgroids.h"
+#include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
+#include "utils/typcache.h"
+
+/* Does the type's own hash function look at an enum's OID? */
+static bool
+contains_enum(Oid type)
+{
+	bool found = false;
+
+	type = getBaseType(type);
+	if (OidIsValid(get_element_type(type)))
+		return contains_enum(get_element_type(type));
+	if (type_is_multirange(type))
+		return contains_enum(get_multirange_range(type));
+	if (type_is_range(type))
+		return contains_enum(get_range_subtype(type));
+	if (type_is_rowtype(type))
+	{
+		TupleDesc desc = lookup_rowtype_tupdesc(type, -1);
+
+		for (int i = 0; i < desc->natts; i++)
+			found |= !TupleDescAttr(desc, i)->attisdropped &&
+					 contains_enum(TupleDescAttr(desc, i)->atttypid);
+		ReleaseTupleDesc(desc);
+		return found;
+	}
+	return type_is_enum(type);
+}
+
+bool
+flow_type_can_be_key(Oid type)
+{
+	TypeCacheEntry *entry;
+
+	type = getBaseType(type);
+	if (get_typtype(type) == TYPTYPE_PSEUDO)
+		return false;
+	entry = lookup_type_cache(type, TYPECACHE_HASH_PROC);
+	if (!OidIsValid(entry->hash_proc) || (entry->hash_proc == F_HASHOID && type != OIDOID))
+		return false;
+	return type_is_enum(type) || !contains_enum(type);
+}
+
+static FlowKeyMethod
+choose_method(Oid type, Oid collation)
+{
+	switch (type)
+	{
+		case INT2OID:
+		case INT4OID:
+		case INT8OID:
+		case DATEOID:
+		case TIMESTAMPOID:
+		case TIMESTAMPTZOID:
+			return FLOW_KEY_INTEGER;
+		case BYTEAOID:
+			return FLOW_KEY_BYTES;
+		case TEXTOID:
+		case VARCHAROID:
+			return get_collation_isdeterministic(collation) ? FLOW_KEY_BYTES : FLOW_KEY_GENERIC;
+		default:
+			return type_is_enum(type) ? FLOW_KEY_ENUM : FLOW_KEY_GENERIC;
+	}
+}
+
+/* "desc" has one attribute for each column of the key. */
+FlowKeyType *
+flow_key_type_create(TupleDesc desc)
+{
+	FlowKeyType *type = palloc0(sizeof(FlowKeyType));
+
+	Assert(desc->natts <= FLOW_MAX_KEY_COLUMNS);
+	type->desc = BlessTupleDesc(desc);
+	type->ncolumns = desc->natts;
+	for (int i = 0; i < desc->natts; i++)
+	{
+		FlowKeyColumn *column = &type->columns[i];
+		Oid base_type = getBaseType(TupleDescAttr(desc, i)->atttypid);
+		TypeCacheEntry *entry =
+			lookup_type_cache(base_type, TYPECACHE_HASH_PROC_FINFO | TYPECACHE_EQ_OPR_FINFO);
+
+		column->collation = TupleDescAttr(desc, i)->attcollation;
+		column->method = choose_method(base_type, column->collation);
+		column->hash = palloc(sizeof(FmgrInfo));
+		column->equal = palloc(sizeof(FmgrInfo));
+		fmgr_info_copy(column->hash, &entry->hash_proc_finfo, CurrentMemoryContext);
+		fmgr_info_copy(column->equal, &entry->eq_opr_finfo, CurrentMemoryContext);
+	}
+	return type;
+}
+
+static inline uint32
+hash_value(const FlowKeyColumn *column, Datum value)
+{
+	const char *bytes;
+
+	switch (column->method)
+	{
+		case FLOW_KEY_INTEGER:
+			return (uint32) (DatumGetUInt64(value) * UINT64CONST(0x9E3779B97F4A7C15) >> 32);
+		case FLOW_KEY_BYTES:
+			bytes = DatumGetPointer(value);
+			return hash_bytes((const unsigned char *) VARDATA_ANY(bytes),
+							  (int) VARSIZE_ANY_EXHDR(bytes));
+		case FLOW_KEY_ENUM:
+			bytes = DatumGetCString(DirectFunctionCall1(enum_out, value));
+			return hash_bytes((const unsigned char *) bytes, (int) strlen(bytes));
+		case FLOW_KEY_GENERIC:
+			break;
+	}
+	return DatumGetUInt32(FunctionCall1Coll(column->hash, column->collation, value));
+}
+
+/* Partitions use the high bits and hash tables the low ones, so mix them all. */
+static inline uint32
+add_to_hash(uint32 hash, const FlowKeyColumn *column, Datum value, bool isnull)
+{
+	return murmurhash32(hash + (isnull ? 1 : hash_value(column, value)));
+}
+
+uint32
+flow_key_hash(const FlowKeyType *type, const Datum *values, const bool *nulls)
+{
+	uint32 hash = 0;
+
+	for (int i = 0; i < type->ncolumns; i++)
+		hash = add_to_hash(hash, &type->columns[i], values[i], nulls[i]);
+	return hash;
+}
+
+/* As flow_key_hash(), for the keys in consecutive vectors. */
+void
+flow_key_hash_batch(const FlowKeyType *type, const FlowVector *vectors, int nrows, Datum *hashes)
+{
+	memset(hashes, 0, nrows * sizeof(Datum));
+	for (int i = 0; i < type->ncolumns; i++)
+	{
+		FlowKeyColumn column = type->columns[i];
+		FlowVector vector = vectors[i];
+
+		for (int row = 0; row < nrows; row++)
+			hashes[row] = UInt32GetDatum(add_to_hash(DatumGetUInt32(hashes[row]), &column,
+													 vector.values[row], vector.nulls[row]));
+	}
+}
+
+/* An object with a field for each column of the key. */
+Jsonb *
+flow_key_to_jsonb(const FlowKeyType *type, const FlowKey *key)
+{
+	HeapTuple tuple = heap_form_tuple(type->desc, unconstify(Datum *, key->values),
+									  unconstify(bool *, key->nulls));
+
+	return flow_row_to_jsonb(HeapTupleGetDatum(tuple));
+}

@@ -1,0 +1,14 @@
+/*
+ * pack.h
+ *		Vectors to and from ordinary one-dimensional arrays.
+ */
+#ifndef FLOW_PACK_H
+#define FLOW_PACK_H
+
+#include "data/batch.h"
+
+extern Datum flow_pack(const FlowVector *vector, int nrows, Oid element_type, char typalign);
+extern Datum flow_pack_times(const Datum *times, int nrows);
+extern void flow_unpack(FlowBatch *batch, int column, Datum array);
+
+#endif /* FLOW_PACK_H */

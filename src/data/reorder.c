@@ -1,0 +1,325 @@
+/*
+ * reorder.c
+ *		A priority queue of rows, ordered by time and then position.
+ *
+ * Each batch that is added becomes a sorted run, with no copying, and a heap
+ * merges the runs.  Input that is nearly in order has few runs at a time, and is
+ * not sorted at all.  When the runs in memory pass the limit, they are merged
+ * into one run in a temporary file.  The files are only a cache: the rows stay
+ * in the log until they have been delivered.
+ *
+ * tuplesort cannot serve, as rows are added and removed by turns.
+ */
+#include "postgres.h"
+
+#include "data/reorder.h"
+#include "lib/pairingheap.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/fd.h"
+#include "utils/datum.h"
+#include "utils/memutils.h"
+
+/* A run in a file is written, and read back, in blocks of about this size. */
+#define BLOCK_BYTES 32768
+
+typedef struct SortItem
+{
+	TimestampTz time;
+	int row;
+} SortItem;
+
+#define ST_SORT sort_items
+#define ST_ELEMENT_TYPE SortItem
+#define ST_COMPARE(a, b) \
+	((a)->time != (b)->time ? ((a)->time < (b)->time ? -1 : 1) : (a)->row - (b)->row)
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+typedef struct SpillFile
+{
+	MemoryContext context; /* deleting it closes the file */
+	MemoryContextCallback on_delete;
+	File file;
+	off_t size;
+	off_t offset; /* of the next block to read */
+} SpillFile;
+
+/* Lives in its batch's memory context.  A file has a run for its current block. */
+typedef struct Run
+{
+	pairingheap_node node;
+	FlowHeldRow head;
+	SortItem *items;
+	int nitems;
+	int next;
+	Size memory;
+	SpillFile *file;
+} Run;
+
+struct FlowReorder
+{
+	MemoryContext context;
+	TupleDesc desc;
+	int time_column;
+	int position_column;
+	pairingheap *in_memory;
+	pairingheap *in_files;
+	Run *first;	 /* the lesser of the two heaps' tops */
+	Size memory; /* of the runs in "in_memory" */
+	int64 count;
+};
+
+static inline bool
+precedes(const Run *a, const Run *b)
+{
+	return a->head.time != b->head.time ? a->head.time < b->head.time
+										: a->head.position < b->head.position;
+}
+
+static int
+compare_runs(const pairingheap_node *a, const pairingheap_node *b, void *arg)
+{
+	return precedes((const Run *) a, (const Run *) b) ? 1 : -1;
+}
+
+FlowReorder *
+flow_reorder_create(TupleDesc desc, int time_column, int position_column)
+{
+	FlowReorder *reorder = palloc0(sizeof(FlowReorder));
+
+	reorder->context = CurrentMemoryContext;
+	reorder->desc = desc;
+	reorder->time_column = time_column;
+	reorder->position_column = position_column;
+	reorder->in_memory = pairingheap_allocate(compare_runs, NULL);
+	reorder->in_files = pairingheap_allocate(compare_runs, NULL);
+	return reorder;
+}
+
+static void
+enqueue_run(FlowReorder *reorder, Run *run)
+{
+	const SortItem *item = &run->items[run->next];
+	const FlowVector *positions = &run->head.batch->columns[reorder->position_column];
+
+	run->head.time = item->time;
+	run->head.row = item->row;
+	run->head.position = DatumGetInt64(positions->values[item->row]);
+	pairingheap_add(run->file ? reorder->in_files : reorder->in_memory, &run->node);
+}
+
+/* "rows" is ascending; NULL means all. */
+static Run *
+make_run(FlowReorder *reorder, FlowBatch *batch, const int *rows, int nrows)
+{
+	Run *run = MemoryContextAllocZero(batch->context, sizeof(Run));
+	SortItem *items = MemoryContextAlloc(batch->context, nrows * sizeof(SortItem));
+	const Datum *times = batch->columns[reorder->time_column].values;
+	bool sorted = true;
+
+	for (int i = 0; i < nrows; i++)
+	{
+		items[i].row = rows ? rows[i] : i;
+		items[i].time = DatumGetTimestampTz(times[items[i].row]);
+		sorted &= i == 0 || items[i - 1].time <= items[i].time;
+	}
+	if (!sorted)
+		sort_items(items, nrows);
+
+	run->head.batch = batch;
+	run->items = items;
+	run->nitems = nrows;
+	return run;
+}
+
+static void
+close_file(void *arg)
+{
+	FileClose(((SpillFile *) arg)->file);
+}
+
+static void
+read_file(SpillFile *file, void *into, int size)
+{
+	if (FileRead(file->file, into, size, file->offset, WAIT_EVENT_BUFFILE_READ) != size)
+		ereport(ERROR, errcode_for_file_access(),
+				errmsg("could not read from file \"%s\": %m", FilePathName(file->file)));
+	file->offset += size;
+}
+
+/* Queues the file's next block, or closes it. */
+static void
+read_block(FlowReorder *reorder, SpillFile *file)
+{
+	int ncolumns = reorder->desc->natts;
+	MemoryContext scratch;
+	MemoryContext caller;
+	FlowBatch *batch;
+	Datum *values;
+	bool *nulls;
+	char *next;
+	int size;
+	Run *run;
+
+	if (file->offset == file->size)
+	{
+		MemoryContextDelete(file->context);
+		return;
+	}
+
+	scratch = AllocSetContextCreate(file->context, "flow spill block", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(scratch);
+	read_file(file, &size, sizeof(size));
+	next = palloc(size);
+	read_file(file, next, size);
+
+	batch = flow_batch_create(reorder->context, reorder->desc, 0);
+	values = palloc(ncolumns * sizeof(Datum));
+	nulls = palloc(ncolumns * sizeof(bool));
+	for (const char *end = next + size; next < end;)
+	{
+		for (int i = 0; i < ncolumns; i++)
+			values[i] = datumRestore(&next, &nulls[i]);
+		flow_batch_append(batch, values, nulls);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+
+	run = make_run(reorder, batch, NULL, batch->nrows);
+	run->file = file;
+	enqueue_run(reorder, run);
+}
+
+/* Drops the head of a run that is at the top of its heap. */
+static void
+advance_run(FlowReorder *reorder, Run *run)
+{
+	SpillFile *file = run->file;
+
+	pairingheap_remove_first(file ? reorder->in_files : reorder->in_memory);
+	if (++run->next < run->nitems)
+	{
+		enqueue_run(reorder, run);
+		return;
+	}
+	reorder->memory -= run->memory;
+	flow_batch_free(run->head.batch);
+	if (file != NULL)
+		read_block(reorder, file);
+}
+
+static void
+serialize_row(StringInfo block, const FlowBatch *batch, int row)
+{
+	for (int i = 0; i < batch->desc->natts; i++)
+	{
+		const FlowVector *vector = &batch->columns[i];
+		int size = (int) datumEstimateSpace(vector->values[row], vector->nulls[row], vector->byval,
+											vector->typlen);
+		char *next;
+
+		enlargeStringInfo(block, size);
+		next = block->data + block->len;
+		datumSerialize(vector->values[row], vector->nulls[row], vector->byval, vector->typlen,
+					   &next);
+		block->len += size;
+	}
+}
+
+static void
+write_file(SpillFile *file, void *from, int size)
+{
+	if (FileWrite(file->file, from, size, file->size, WAIT_EVENT_BUFFILE_WRITE) != size)
+		ereport(ERROR, errcode_for_file_access(),
+				errmsg("could not write to file \"%s\": %m", FilePathName(file->file)));
+	file->size += size;
+}
+
+/* Merges the runs in memory into a file that outlives the transaction. */
+static void
+spill(FlowReorder *reorder)
+{
+	MemoryContext context =
+		AllocSetContextCreate(reorder->context, "flow spill file", ALLOCSET_SMALL_SIZES);
+	SpillFile *file = MemoryContextAllocZero(context, sizeof(SpillFile));
+	StringInfoData block;
+
+	file->context = context;
+	file->file = OpenTemporaryFile(true);
+	file->on_delete = (MemoryContextCallback){.func = close_file, .arg = file};
+	MemoryContextRegisterResetCallback(context, &file->on_delete);
+
+	initStringInfo(&block);
+	while (!pairingheap_is_empty(reorder->in_memory))
+	{
+		Run *run = (Run *) pairingheap_first(reorder->in_memory);
+
+		serialize_row(&block, run->head.batch, run->head.row);
+		advance_run(reorder, run);
+		if (block.len >= BLOCK_BYTES || pairingheap_is_empty(reorder->in_memory))
+		{
+			CHECK_FOR_INTERRUPTS();
+			write_file(file, &block.len, sizeof(block.len));
+			write_file(file, block.data, block.len);
+			resetStringInfo(&block);
+		}
+	}
+	pfree(block.data);
+	read_block(reorder, file);
+}
+
+static void
+find_first(FlowReorder *reorder)
+{
+	Run *in_memory = (Run *) reorder->in_memory->ph_root;
+	Run *in_file = (Run *) reorder->in_files->ph_root;
+
+	reorder->first = in_file && (!in_memory || precedes(in_file, in_memory)) ? in_file : in_memory;
+}
+
+/* Holds some rows of a batch, which now belongs to the queue.  "rows" is ascending. */
+void
+flow_reorder_add(FlowReorder *reorder, FlowBatch *batch, const int *rows, int nrows,
+				 Size memory_limit)
+{
+	Run *run = make_run(reorder, batch, rows, nrows);
+
+	Assert(nrows > 0);
+	if (reorder->memory > memory_limit)
+		spill(reorder);
+
+	run->memory = MemoryContextMemAllocated(batch->context, false);
+	reorder->memory += run->memory;
+	reorder->count += nrows;
+	enqueue_run(reorder, run);
+	find_first(reorder);
+}
+
+/* The least row, or NULL. */
+const FlowHeldRow *
+flow_reorder_first(const FlowReorder *reorder)
+{
+	return reorder->first ? &reorder->first->head : NULL;
+}
+
+void
+flow_reorder_remove_first(FlowReorder *reorder)
+{
+	advance_run(reorder, reorder->first);
+	reorder->count--;
+	find_first(reorder);
+}
+
+int64
+flow_reorder_count(const FlowReorder *reorder)
+{
+	return reorder->count;
+}
+
+Size
+flow_reorder_memory(const FlowReorder *reorder)
+{
+	return reorder->memory;
+}
