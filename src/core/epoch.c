@@ -1,0 +1,153 @@
+/*
+ * epoch.c
+ *		What surrounds the users' code in an epoch.
+ *
+ * CREATE OR REPLACE FUNCTION takes effect in the middle of a transaction.  So
+ * that no committed epoch mixes two versions, each notes the catalog row of
+ * every function that it runs, and fails in the end if one was replaced.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/transam.h"
+#include "access/xact.h"
+#include "catalog/objectaccess.h"
+#include "commands/trigger.h"
+#include "core/epoch.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+typedef struct UsedFunction
+{
+	Oid oid;
+	TransactionId version;
+} UsedFunction;
+
+/* Of the running epoch.  Deleting the context, as an abort does, clears both. */
+static MemoryContext epoch_context = NULL;
+static List *used_functions = NIL;
+
+static object_access_hook_type previous_access_hook;
+
+static TransactionId
+function_version(Oid function)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	TransactionId version;
+
+	if (!HeapTupleIsValid(tuple))
+		return InvalidTransactionId;
+	version = HeapTupleHeaderGetRawXmin(tuple->t_data);
+	ReleaseSysCache(tuple);
+	return version;
+}
+
+void
+flow_epoch_uses_function(Oid function)
+{
+	MemoryContext caller;
+	UsedFunction *used;
+	ListCell *cell;
+
+	foreach(cell, used_functions)
+	{
+		if (((UsedFunction *) lfirst(cell))->oid == function)
+			return;
+	}
+
+	caller = MemoryContextSwitchTo(epoch_context);
+	used = palloc(sizeof(UsedFunction));
+	*used = (UsedFunction){function, function_version(function)};
+	used_functions = lappend(used_functions, used);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+epoch_access_hook(ObjectAccessType access, Oid class, Oid object, int subid, void *arg)
+{
+	if (previous_access_hook)
+		previous_access_hook(access, class, object, subid, arg);
+	if (access == OAT_FUNCTION_EXECUTE && epoch_context != NULL && object >= FirstNormalObjectId)
+		flow_epoch_uses_function(object);
+}
+
+void
+flow_epoch_install(void)
+{
+	previous_access_hook = object_access_hook;
+	object_access_hook = epoch_access_hook;
+}
+
+/* Returns FLOW_IDLE if the epoch can go ahead. */
+FlowOutcome
+flow_epoch_lock(const FlowEpoch *epoch, FlowWatchList *watches)
+{
+	FlowWatchResult result = flow_watch_lock(watches, epoch->in_session);
+
+	if (result == FLOW_WATCH_READY)
+		return FLOW_IDLE;
+	return result == FLOW_WATCH_BLOCKED ? FLOW_BLOCKED : FLOW_CHANGED;
+}
+
+static void
+forget_epoch(void *arg)
+{
+	epoch_context = NULL;
+	used_functions = NIL;
+}
+
+/* Call with all locks held.  Returns the snapshot to read with, and makes a copy active. */
+Snapshot
+flow_epoch_begin(void)
+{
+	MemoryContextCallback *on_delete;
+	Snapshot snapshot;
+
+	Assert(epoch_context == NULL);
+	epoch_context =
+		AllocSetContextCreate(CurTransactionContext, "flow epoch", ALLOCSET_SMALL_SIZES);
+	on_delete = MemoryContextAllocZero(epoch_context, sizeof(MemoryContextCallback));
+	on_delete->func = forget_epoch;
+	MemoryContextRegisterResetCallback(epoch_context, on_delete);
+
+	CommandCounterIncrement();
+	snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	PushCopiedSnapshot(snapshot);
+	return snapshot;
+}
+
+void
+flow_epoch_end(const FlowEpoch *epoch, Snapshot snapshot)
+{
+	ListCell *cell;
+
+	/* Before the commit would, so that they run with the pipeline's settings. */
+	if (!epoch->in_session)
+		AfterTriggerFireDeferred();
+
+	AcceptInvalidationMessages();
+	foreach(cell, used_functions)
+	{
+		UsedFunction *used = lfirst(cell);
+		TransactionId version = function_version(used->oid);
+
+		if (version != used->version && TransactionIdIsValid(version) &&
+			!TransactionIdIsCurrentTransactionId(version))
+			ereport(
+				ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("function \"%s\" was replaced during an epoch", get_func_name(used->oid)));
+	}
+
+	PopActiveSnapshot();
+	UnregisterSnapshot(snapshot);
+	MemoryContextDelete(epoch_context);
+}
+
+bool
+flow_epoch_is_running(void)
+{
+	return epoch_context != NULL;
+}

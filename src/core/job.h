@@ -1,0 +1,38 @@
+/*
+ * job.h
+ *		One partition of a computation.
+ */
+#ifndef FLOW_JOB_H
+#define FLOW_JOB_H
+
+#include "base/plan.h"
+#include "core/reader.h"
+
+/* What flow.job stores besides counters. */
+typedef struct FlowJobStatus
+{
+	TimestampTz watermark;
+	TimestampTz await_event; /* the watermark that would let it go on, or FLOW_TIME_MAX */
+	TimestampTz await_clock; /* likewise for the arrival time */
+	int64 held;
+	bool done;
+} FlowJobStatus;
+
+typedef struct FlowJob
+{
+	const FlowPipeline *pipeline;
+	int32 part;
+	int32 partition;
+	char *name;
+	char *search_path;
+	bool follows_clock; /* an input's watermark can move with no rows */
+	FlowWatchList watches;
+	FlowReader *reader;
+	FlowOperator *op;
+	FlowJobStatus stored;
+} FlowJob;
+
+extern FlowOutcome flow_job_epoch(FlowJob *job, FlowEpoch *epoch);
+extern Size flow_job_memory(const FlowJob *job);
+
+#endif /* FLOW_JOB_H */

@@ -1,0 +1,205 @@
+/*
+ * keyed.c
+ *		The write-back cache of a partition's states and timers.
+ *
+ * A key is read from its tables when first needed, and written once at the end
+ * of each epoch that changed it.  A state or timer that begins and ends within
+ * an epoch is never written.
+ *
+ * Between epochs every entry equals its rows, so the cache can be forgotten at
+ * no cost but reading it again.  That is the only eviction: an epoch ends when
+ * the cache is full, and the next starts empty.  After an error the cache is
+ * ahead of the tables, and the whole job is discarded.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "miscadmin.h"
+#include "store/state.h"
+#include "store/timers.h"
+#include "utils/datum.h"
+#include "utils/memutils.h"
+
+typedef struct Bucket
+{
+	union
+	{
+		const FlowKey *key; /* what simplehash stores; at once replaced by the entry */
+		FlowEntry *entry;
+	};
+	uint32 hash;
+	char status;
+} Bucket;
+
+static inline bool
+entry_has_key(const FlowKeyType *type, const void *stored, const FlowKey *key)
+{
+	const FlowEntry *entry = stored;
+
+	return flow_key_equal(type, key, entry->values, entry->nulls);
+}
+
+#define SH_PREFIX entries
+#define SH_ELEMENT_TYPE Bucket
+#define SH_KEY_TYPE const FlowKey *
+#define SH_KEY key
+#define SH_HASH_KEY(table, key) ((key)->hash)
+#define SH_EQUAL(table, stored, key) entry_has_key((table)->private_data, stored, key)
+#define SH_STORE_HASH
+#define SH_GET_HASH(table, bucket) ((bucket)->hash)
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+/* The caller then attaches a state table, a timer table or both. */
+FlowStore *
+flow_store_create(const FlowKeyType *key_type, FlowKeyRange range)
+{
+	FlowStore *store = palloc0(sizeof(FlowStore));
+
+	store->key_type = key_type;
+	store->range = range;
+	store->nvalues = key_type->ncolumns;
+	store->cache = AllocSetContextCreate(CurrentMemoryContext, "flow keyed store", 0,
+										 ALLOCSET_DEFAULT_INITSIZE, (Size) 1024 * 1024);
+	dlist_init(&store->dirty);
+	return store;
+}
+
+/* Only between epochs. */
+void
+flow_store_forget(FlowStore *store)
+{
+	Assert(dlist_is_empty(&store->dirty));
+	MemoryContextReset(store->cache);
+	store->entries = NULL;
+}
+
+/* The tables are locked, and the snapshot was taken after that. */
+void
+flow_store_begin(FlowStore *store, Snapshot snapshot, Size memory_limit)
+{
+	bool stale = false;
+
+	store->epoch_context = CurrentMemoryContext;
+	store->snapshot = snapshot;
+	store->memory_limit = memory_limit;
+
+	if (store->state != NULL)
+		stale |= !flow_state_begin(store);
+	if (store->timers != NULL)
+		stale |= !flow_timers_begin(store);
+	if (stale || flow_store_memory(store) > memory_limit)
+		flow_store_forget(store);
+	if (store->entries != NULL)
+		return;
+
+	store->entries = entries_create(store->cache, 64, unconstify(FlowKeyType *, store->key_type));
+	if (store->timers != NULL)
+		flow_timers_restart(store);
+	if (store->state != NULL)
+		flow_state_restart(store);
+}
+
+/* Copies a value into the cache, detoasted: a toast pointer would go stale. */
+Datum
+flow_store_keep(FlowStore *store, Datum value, Form_pg_attribute attr)
+{
+	struct varlena *stored = (struct varlena *) DatumGetPointer(value);
+	MemoryContext caller;
+
+	if (attr->attbyval)
+		return value;
+
+	if (attr->attlen == -1 && (VARATT_IS_EXTERNAL(stored) || VARATT_IS_COMPRESSED(stored)))
+		value = PointerGetDatum(detoast_attr(stored));
+	caller = MemoryContextSwitchTo(store->cache);
+	value = datumCopy(value, false, attr->attlen);
+	MemoryContextSwitchTo(caller);
+	return value;
+}
+
+static FlowEntry *
+create_entry(FlowStore *store, const FlowKey *key)
+{
+	FlowEntry *entry =
+		MemoryContextAlloc(store->cache, offsetof(FlowEntry, values) +
+											 store->nvalues * (sizeof(Datum) + sizeof(bool)));
+
+	*entry = (FlowEntry){.hash = key->hash, .nulls = (bool *) &entry->values[store->nvalues]};
+	ItemPointerSetInvalid(&entry->state_tid);
+	for (int i = 0; i < store->nvalues; i++)
+	{
+		entry->nulls[i] = i >= store->key_type->ncolumns || key->nulls[i];
+		entry->values[i] =
+			entry->nulls[i]
+				? 0
+				: flow_store_keep(store, key->values[i], TupleDescAttr(store->key_type->desc, i));
+	}
+	return entry;
+}
+
+/* The key's entry, read from the tables if need be. */
+FlowEntry *
+flow_store_find(FlowStore *store, const FlowKey *key)
+{
+	bool found;
+	Bucket *bucket = entries_insert_hash(store->entries, key, key->hash, &found);
+	FlowEntry *entry;
+
+	if (likely(found))
+		return bucket->entry;
+
+	entry = bucket->entry = create_entry(store, key);
+	if (store->state != NULL)
+		flow_state_load(store, entry);
+	if (store->timers != NULL)
+		flow_timers_load(store, entry);
+	return entry;
+}
+
+/*
+ * Frees an entry that has nothing in memory or in the tables.  While the tables
+ * may hold keys that the cache lacks, the entry stays and says that it is not one.
+ */
+void
+flow_store_release(FlowStore *store, FlowEntry *entry)
+{
+	FlowKey key = flow_entry_key(entry);
+
+	if (entry->exists || entry->timers != NULL || ItemPointerIsValid(&entry->state_tid) ||
+		(store->state != NULL && !flow_state_all_cached(store)) ||
+		(store->timers != NULL && !flow_timers_all_cached(store)))
+		return;
+
+	entries_delete(store->entries, &key);
+	if (entry->listed)
+		dlist_delete(&entry->dirty);
+	if (store->state != NULL)
+		flow_state_free(store, entry);
+	for (int i = 0; i < store->key_type->ncolumns; i++)
+	{
+		if (!entry->nulls[i] && !TupleDescAttr(store->key_type->desc, i)->attbyval)
+			pfree(DatumGetPointer(entry->values[i]));
+	}
+	pfree(entry);
+}
+
+/* Writes every changed key, and ends the epoch's use of the store. */
+void
+flow_store_flush(FlowStore *store)
+{
+	if (store->state != NULL)
+		flow_state_write_back(store);
+	if (store->timers != NULL)
+		flow_timers_write_back(store);
+
+	while (!dlist_is_empty(&store->dirty))
+	{
+		FlowEntry *entry = dlist_container(FlowEntry, dirty, dlist_pop_head_node(&store->dirty));
+
+		entry->listed = false;
+		flow_store_release(store, entry);
+	}
+}

@@ -1,0 +1,81 @@
+/*
+ * keyed.h
+ *		The write-back cache of a partition's states and timers.
+ */
+#ifndef FLOW_KEYED_H
+#define FLOW_KEYED_H
+
+#include "data/key.h"
+#include "lib/ilist.h"
+#include "storage/itemptr.h"
+#include "utils/snapshot.h"
+
+typedef struct FlowStateTable FlowStateTable;
+typedef struct FlowTimerTable FlowTimerTable;
+typedef struct FlowKeyTimers FlowKeyTimers;
+
+/* All that is known of one key. */
+typedef struct FlowEntry
+{
+	uint32 hash;
+	bool exists;		/* the key has a state */
+	bool state_changed; /* since it was stored */
+	bool listed;		/* in the store's dirty list */
+	ItemPointerData state_tid;
+	dlist_node dirty;
+	FlowKeyTimers *timers; /* NULL if none is pending or stored */
+
+	/* The key's columns, then the state's.  The NULL flags follow the values. */
+	bool *nulls;
+	Datum values[FLEXIBLE_ARRAY_MEMBER];
+} FlowEntry;
+
+typedef struct FlowStore
+{
+	const FlowKeyType *key_type;
+	FlowKeyRange range;
+	FlowStateTable *state;	/* NULL if the computation has none */
+	FlowTimerTable *timers; /* likewise */
+	int nvalues;
+
+	MemoryContext cache; /* the entries and all they point to */
+	struct entries_hash *entries;
+	dlist_head dirty;
+
+	/* Valid from flow_store_begin() to flow_store_flush(). */
+	MemoryContext epoch_context;
+	Snapshot snapshot;
+	Size memory_limit;
+} FlowStore;
+
+extern FlowStore *flow_store_create(const FlowKeyType *key_type, FlowKeyRange range);
+extern void flow_store_begin(FlowStore *store, Snapshot snapshot, Size memory_limit);
+extern FlowEntry *flow_store_find(FlowStore *store, const FlowKey *key);
+extern void flow_store_release(FlowStore *store, FlowEntry *entry);
+extern void flow_store_flush(FlowStore *store);
+extern void flow_store_forget(FlowStore *store);
+extern Datum flow_store_keep(FlowStore *store, Datum value, Form_pg_attribute attr);
+
+static inline FlowKey
+flow_entry_key(const FlowEntry *entry)
+{
+	return (FlowKey){entry->values, entry->nulls, entry->hash};
+}
+
+static inline void
+flow_store_mark_dirty(FlowStore *store, FlowEntry *entry)
+{
+	if (!entry->listed)
+	{
+		dlist_push_tail(&store->dirty, &entry->dirty);
+		entry->listed = true;
+	}
+}
+
+static inline Size
+flow_store_memory(const FlowStore *store)
+{
+	return store->cache->mem_allocated;
+}
+
+#endif /* FLOW_KEYED_H */

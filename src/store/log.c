@@ -1,0 +1,148 @@
+/*
+ * log.c
+ *		Reading and writing the rows of a log.
+ *
+ * All of it is below the executor: that is quick, needs no rights, and works at
+ * a producer's commit.  Logs have no triggers and only plain indexes.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/stratnum.h"
+#include "base/compat.h"
+#include "catalog/indexing.h"
+#include "miscadmin.h"
+#include "store/log.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+typedef struct LogScan
+{
+	Relation rel;
+	Relation index;
+	SysScanDesc scan;
+} LogScan;
+
+/* Scans the positions from "lower" to "upper", both included. */
+static LogScan
+begin_scan(const FlowLog *log, Snapshot snapshot, int64 lower, int64 upper)
+{
+	LogScan scan;
+	ScanKeyData keys[2];
+
+	ScanKeyInit(&keys[0], 1, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(lower));
+	ScanKeyInit(&keys[1], 1, BTLessEqualStrategyNumber, F_INT8LE, Int64GetDatum(upper));
+	scan.rel = table_open(log->relid, AccessShareLock);
+	scan.index = index_open(log->index, AccessShareLock);
+	scan.scan = systable_beginscan_ordered(scan.rel, scan.index, snapshot, 2, keys);
+	return scan;
+}
+
+static void
+end_scan(LogScan scan)
+{
+	systable_endscan_ordered(scan.scan);
+	index_close(scan.index, NoLock);
+	table_close(scan.rel, NoLock);
+}
+
+static bool
+find_first(const FlowLog *log, Snapshot snapshot, int64 lower, int64 upper, ScanDirection direction,
+		   FlowChunk *chunk)
+{
+	LogScan scan = begin_scan(log, snapshot, lower, upper);
+	HeapTuple tuple = systable_getnext_ordered(scan.scan, direction);
+
+	if (tuple != NULL)
+		flow_chunk_from_tuple(log, heap_copytuple(tuple), chunk);
+	end_scan(scan);
+	return tuple != NULL;
+}
+
+/* The chunk is allocated in the current memory context, as in all that follow. */
+bool
+flow_log_fetch(const FlowLog *log, Snapshot snapshot, int64 position, FlowChunk *chunk)
+{
+	return find_first(log, snapshot, position, position, ForwardScanDirection, chunk);
+}
+
+/* The inbox chunk with the least ticket after "after". */
+bool
+flow_inbox_next(const FlowLog *log, Snapshot snapshot, TimestampTz after, FlowChunk *chunk)
+{
+	return find_first(log, snapshot, PG_INT64_MIN, flow_inbox_position(after + 1),
+					  BackwardScanDirection, chunk);
+}
+
+/* The same, among the last chunks of transactions. */
+bool
+flow_inbox_next_transaction(const FlowLog *log, Snapshot snapshot, TimestampTz after,
+							FlowChunk *chunk)
+{
+	for (; flow_inbox_next(log, snapshot, after, chunk); after = flow_chunk_ticket(chunk))
+	{
+		if (chunk->spilled != 0)
+			return true;
+		CHECK_FOR_INTERRUPTS();
+	}
+	return false;
+}
+
+/* The greatest ticket in the inbox, committed or not; 0 if there is none. */
+TimestampTz
+flow_inbox_last_ticket(const FlowLog *log)
+{
+	FlowChunk chunk;
+
+	if (!find_first(log, SnapshotAny, PG_INT64_MIN, -1, ForwardScanDirection, &chunk))
+		return 0;
+	return flow_chunk_ticket(&chunk);
+}
+
+void
+flow_log_insert(const FlowLog *log, FlowChunk *chunk)
+{
+	Relation rel = table_open(log->relid, RowExclusiveLock);
+	HeapTuple tuple = flow_chunk_to_tuple(log, chunk);
+
+	CatalogTupleInsert(rel, tuple);
+	chunk->tid = tuple->t_self;
+	heap_freetuple(tuple);
+	table_close(rel, NoLock);
+}
+
+/* Stores a changed header.  Toasted arrays are not written again. */
+void
+flow_log_update(const FlowLog *log, FlowChunk *chunk)
+{
+	Relation rel = table_open(log->relid, RowExclusiveLock);
+
+	CatalogTupleUpdate(rel, &chunk->tid, flow_chunk_to_tuple(log, chunk));
+	table_close(rel, NoLock);
+}
+
+void
+flow_log_delete(const FlowLog *log, FlowChunk *chunk)
+{
+	Relation rel = table_open(log->relid, RowExclusiveLock);
+
+	CatalogTupleDelete(rel, &chunk->tid);
+	table_close(rel, NoLock);
+}
+
+/* Not by TRUNCATE, which would empty the log for a pg_dump that has begun. */
+void
+flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before)
+{
+	Relation rel = table_open(log->relid, RowExclusiveLock);
+	LogScan scan = begin_scan(log, snapshot, 0, before - 1);
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext_ordered(scan.scan, ForwardScanDirection)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		CatalogTupleDelete(rel, &tuple->t_self);
+	}
+	end_scan(scan);
+	table_close(rel, NoLock);
+}

@@ -1,0 +1,173 @@
+/*
+ * table.c
+ *		Rows of a table that the keyed store caches: found by index, written by ctid.
+ *
+ * Writes take the path of logical replication's apply worker.  It has no plan
+ * and no statement triggers, but keeps indexes, constraints, generated columns
+ * and row triggers.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/xact.h"
+#include "base/compat.h"
+#include "commands/trigger.h"
+#include "storage/bufmgr.h"
+#include "store/table.h"
+#include "utils/snapmgr.h"
+
+FlowIndexProbe *
+flow_probe_begin(Oid relid, Oid index, Snapshot snapshot, int nkeys)
+{
+	FlowIndexProbe *probe = palloc(sizeof(FlowIndexProbe));
+
+	probe->rel = table_open(relid, AccessShareLock);
+	probe->index = index_open(index, AccessShareLock);
+	probe->scan = flow_index_beginscan(probe->rel, probe->index, snapshot, nkeys);
+	probe->slot = table_slot_create(probe->rel, NULL);
+	return probe;
+}
+
+void
+flow_probe_seek(FlowIndexProbe *probe, ScanKey keys)
+{
+	MemoryContext caller = MemoryContextSwitchTo(probe->slot->tts_mcxt);
+
+	index_rescan(probe->scan, keys, probe->scan->numberOfKeys, NULL, 0);
+	MemoryContextSwitchTo(caller);
+}
+
+bool
+flow_probe_next(FlowIndexProbe *probe)
+{
+	if (!index_getnext_slot(probe->scan, ForwardScanDirection, probe->slot))
+		return false;
+	slot_getallattrs(probe->slot);
+	return true;
+}
+
+/* "probe" may be NULL. */
+void
+flow_probe_end(FlowIndexProbe *probe)
+{
+	if (probe == NULL)
+		return;
+	ExecDropSingleTupleTableSlot(probe->slot);
+	index_endscan(probe->scan);
+	index_close(probe->index, NoLock);
+	table_close(probe->rel, NoLock);
+}
+
+FlowTableWriter *
+flow_table_writer_begin(Oid relid)
+{
+	FlowTableWriter *writer = palloc(sizeof(FlowTableWriter));
+	RangeTblEntry *rte = makeNode(RangeTblEntry);
+	EState *estate = CreateExecutorState();
+	Relation rel = table_open(relid, RowExclusiveLock);
+
+	rte->rtekind = RTE_RELATION;
+	rte->relid = relid;
+	rte->relkind = rel->rd_rel->relkind;
+	rte->rellockmode = RowExclusiveLock;
+	flow_init_range_table(
+		estate, rte,
+		bms_add_range(NULL, 1 - FirstLowInvalidHeapAttributeNumber,
+					  RelationGetNumberOfAttributes(rel) - FirstLowInvalidHeapAttributeNumber));
+
+	CommandCounterIncrement();
+	estate->es_output_cid = GetCurrentCommandId(true);
+	estate->es_snapshot = RegisterSnapshot(GetTransactionSnapshot());
+
+	writer->rel = rel;
+	writer->estate = estate;
+	writer->target = makeNode(ResultRelInfo);
+	InitResultRelInfo(writer->target, rel, 1, NULL, 0);
+	estate->es_opened_result_relations = list_make1(writer->target);
+	ExecOpenIndices(writer->target, false);
+	flow_epq_init(&writer->epq, estate);
+	writer->old_row = table_slot_create(rel, &estate->es_tupleTable);
+	writer->new_row = table_slot_create(rel, &estate->es_tupleTable);
+
+	AfterTriggerBeginQuery();
+	return writer;
+}
+
+/*
+ * The row at a remembered ctid, or NULL if it is gone.  Pages are pruned when
+ * scans visit them, and none does here, so prune, or no update would stay HOT.
+ */
+TupleTableSlot *
+flow_table_fetch(FlowTableWriter *writer, ItemPointer tid)
+{
+	Buffer buffer;
+
+	ExecClearTuple(writer->old_row);
+	buffer = ReadBuffer(writer->rel, ItemPointerGetBlockNumber(tid));
+	heap_page_prune_opt(writer->rel, buffer);
+	ReleaseBuffer(buffer);
+
+	if (!table_tuple_fetch_row_version(writer->rel, tid, writer->estate->es_snapshot,
+									   writer->old_row))
+		return NULL;
+	slot_getallattrs(writer->old_row);
+	return writer->old_row;
+}
+
+/*
+ * Inserts a row if "tid" is invalid.  Otherwise updates the row just fetched, or
+ * deletes it if "values" is NULL.  Sets "tid" to where the row now is.
+ */
+void
+flow_table_write(FlowTableWriter *writer, ItemPointer tid, const Datum *values, const bool *nulls)
+{
+	TupleTableSlot *row = writer->new_row;
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
+
+	ExecClearTuple(row);
+	if (values == NULL)
+		ExecSimpleRelationDelete(writer->target, writer->estate, &writer->epq, writer->old_row);
+	else
+	{
+		memcpy(row->tts_values, values, row->tts_tupleDescriptor->natts * sizeof(Datum));
+		memcpy(row->tts_isnull, nulls, row->tts_tupleDescriptor->natts * sizeof(bool));
+		ExecStoreVirtualTuple(row);
+		if (ItemPointerIsValid(tid))
+			ExecSimpleRelationUpdate(writer->target, writer->estate, &writer->epq, writer->old_row,
+									 row);
+		else
+			ExecSimpleRelationInsert(writer->target, writer->estate, row);
+	}
+	*tid = row->tts_tid;
+
+	MemoryContextSwitchTo(caller);
+	ResetPerTupleExprContext(writer->estate);
+}
+
+/* Fires AFTER triggers.  "writer" may be NULL. */
+void
+flow_table_writer_end(FlowTableWriter *writer)
+{
+	if (writer == NULL)
+		return;
+	AfterTriggerEndQuery(writer->estate);
+	EvalPlanQualEnd(&writer->epq);
+	ExecResetTupleTable(writer->estate->es_tupleTable, false);
+	ExecCloseResultRelations(writer->estate);
+	ExecCloseRangeTableRelations(writer->estate);
+	UnregisterSnapshot(writer->estate->es_snapshot);
+	FreeExecutorState(writer->estate);
+	table_close(writer->rel, NoLock);
+	CommandCounterIncrement();
+}
+
+/* Changes when the table is rewritten, which makes remembered ctids wrong. */
+Oid
+flow_table_file(Oid relid)
+{
+	Relation rel = table_open(relid, NoLock);
+	Oid file = rel->rd_rel->relfilenode;
+
+	table_close(rel, NoLock);
+	return file;
+}

@@ -1,0 +1,43 @@
+/*
+ * table.h
+ *		Rows of a table that the keyed store caches: found by index, written by ctid.
+ */
+#ifndef FLOW_TABLE_H
+#define FLOW_TABLE_H
+
+#include "access/genam.h"
+#include "nodes/execnodes.h"
+
+/* Both of these last no longer than their transaction. */
+typedef struct FlowIndexProbe
+{
+	Relation rel;
+	Relation index;
+	IndexScanDesc scan;
+	TupleTableSlot *slot; /* the row found, with all its columns extracted */
+} FlowIndexProbe;
+
+typedef struct FlowTableWriter
+{
+	Relation rel;
+	EState *estate;
+	ResultRelInfo *target;
+	EPQState epq;
+	TupleTableSlot *old_row;
+	TupleTableSlot *new_row;
+} FlowTableWriter;
+
+extern FlowIndexProbe *flow_probe_begin(Oid relid, Oid index, Snapshot snapshot, int nkeys);
+extern void flow_probe_seek(FlowIndexProbe *probe, ScanKey keys);
+extern bool flow_probe_next(FlowIndexProbe *probe);
+extern void flow_probe_end(FlowIndexProbe *probe);
+
+extern FlowTableWriter *flow_table_writer_begin(Oid relid);
+extern TupleTableSlot *flow_table_fetch(FlowTableWriter *writer, ItemPointer tid);
+extern void flow_table_write(FlowTableWriter *writer, ItemPointer tid, const Datum *values,
+							 const bool *nulls);
+extern void flow_table_writer_end(FlowTableWriter *writer);
+
+extern Oid flow_table_file(Oid relid);
+
+#endif /* FLOW_TABLE_H */
