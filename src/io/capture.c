@@ -1,0 +1,313 @@
+/*
+ * capture.c
+ *		The trigger that copies a source's new rows.
+ *
+ * It runs in the producer's transaction, with the producer's rights, so it runs
+ * no SQL and no code that a user wrote.  It only hands the row to the buffers in
+ * inbox.c.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "base/catalog.h"
+#include "catalog/partition.h"
+#include "commands/trigger.h"
+#include "executor/tuptable.h"
+#include "io/capture.h"
+#include "io/inbox.h"
+#include "utils/fmgroids.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+/* The leading columns of flow.source. */
+#define Anum_source_id 1
+#define Anum_source_pipeline 2
+#define Anum_source_relation 3
+
+/* Where one trigger's rows go. */
+typedef struct Target
+{
+	Oid trigger;
+	Oid relid;
+	const FlowInboxLog *inbox;
+	int *stored_columns;
+	Datum *values;
+	bool *nulls;
+} Target;
+
+/* Kept across transactions, and dropped as a whole when a table of theirs changes. */
+static MemoryContext cache_context = NULL;
+static List *targets = NIL;
+static List *inboxes = NIL;
+static bool cache_is_stale = false;
+static uint64 cache_generation = 0;
+
+/* In fn_extra, for one statement. */
+typedef struct StatementCache
+{
+	uint64 generation;
+	Target *target;
+} StatementCache;
+
+/* A row that has left one partition of a source, and not yet entered another. */
+typedef struct Move
+{
+	int32 source;
+	CommandId command;
+} Move;
+
+static List *moves = NIL;
+
+static void
+invalidate_targets(Datum arg, Oid relid)
+{
+	ListCell *cell;
+
+	foreach(cell, targets)
+	{
+		Target *target = lfirst(cell);
+
+		if (!OidIsValid(relid) || relid == target->relid || relid == target->inbox->log->relid)
+			cache_is_stale = true;
+	}
+}
+
+static void
+capture_xact_callback(XactEvent event, void *arg)
+{
+	moves = NIL;
+}
+
+void
+flow_capture_install(void)
+{
+	CacheRegisterRelcacheCallback(invalidate_targets, 0);
+	RegisterXactCallback(capture_xact_callback, NULL);
+}
+
+bool
+flow_is_capture_trigger(const char *name)
+{
+	return strncmp(name, FLOW_CAPTURE_PREFIX, strlen(FLOW_CAPTURE_PREFIX)) == 0;
+}
+
+/* Anyone may attach the trigger function, so check that flow did.  Returns the pipeline. */
+static int32
+check_source(int32 source, Relation captured)
+{
+	Relation rel = table_open(flow_find_relation("source"), AccessShareLock);
+	Oid relid = RelationGetRelid(captured);
+	List *tables = captured->rd_rel->relispartition ? get_partition_ancestors(relid) : NIL;
+	int32 pipeline = 0;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	bool isnull;
+
+	/* With this snapshot, a serializable producer takes no predicate lock. */
+	ScanKeyInit(&key, Anum_source_id, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(source));
+	scan = systable_beginscan(rel, InvalidOid, false, SnapshotSelf, 1, &key);
+	tuple = systable_getnext(scan);
+	if (tuple != NULL &&
+		list_member_oid(lappend_oid(tables, relid),
+						DatumGetObjectId(heap_getattr(tuple, Anum_source_relation,
+													  RelationGetDescr(rel), &isnull))))
+		pipeline = DatumGetInt32(
+			heap_getattr(tuple, Anum_source_pipeline, RelationGetDescr(rel), &isnull));
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return pipeline;
+}
+
+static const FlowInboxLog *
+find_inbox(int32 source, int32 pipeline)
+{
+	FlowInboxLog *inbox;
+	ListCell *cell;
+
+	foreach(cell, inboxes)
+	{
+		if (((FlowInboxLog *) lfirst(cell))->source == source)
+			return lfirst(cell);
+	}
+	inbox = flow_inbox_open(source, pipeline);
+	inboxes = lappend(inboxes, inbox);
+	return inbox;
+}
+
+static Target *
+create_target(const TriggerData *data)
+{
+	const char *name = data->tg_trigger->tgname;
+	Relation rel = data->tg_relation;
+	int32 source =
+		flow_is_capture_trigger(name) ? pg_strtoint32(name + strlen(FLOW_CAPTURE_PREFIX)) : 0;
+	int32 pipeline = check_source(source, rel);
+	Target *target = palloc(sizeof(Target));
+	int nstored;
+
+	if (pipeline == 0 || strcmp(name, psprintf(FLOW_CAPTURE_PREFIX "%d", source)) != 0)
+		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("trigger \"%s\" on \"%s\" does not belong to a source of flow", name,
+					   RelationGetRelationName(rel)),
+				errhint("Drop the trigger."));
+
+	target->trigger = data->tg_trigger->tgoid;
+	target->relid = RelationGetRelid(rel);
+	target->inbox = find_inbox(source, pipeline);
+	target->stored_columns = flow_log_match_columns(target->inbox->log, RelationGetDescr(rel));
+	nstored = target->inbox->log->stored_desc->natts;
+	target->values = palloc0(nstored * sizeof(Datum));
+	target->nulls = memset(palloc(nstored * sizeof(bool)), true, nstored * sizeof(bool));
+	return target;
+}
+
+static Target *
+find_target(const TriggerData *data)
+{
+	MemoryContext caller;
+	Target *target;
+	ListCell *cell;
+
+	if (cache_is_stale || cache_context == NULL)
+	{
+		/* This transaction's buffers may still point into it. */
+		if (cache_context != NULL)
+			MemoryContextSetParent(cache_context, TopTransactionContext);
+		cache_context = NULL;
+		targets = inboxes = NIL;
+		cache_is_stale = false;
+		cache_generation++;
+		cache_context =
+			AllocSetContextCreate(TopMemoryContext, "flow capture", ALLOCSET_SMALL_SIZES);
+	}
+
+	foreach(cell, targets)
+	{
+		if (((Target *) lfirst(cell))->trigger == data->tg_trigger->tgoid)
+			return lfirst(cell);
+	}
+
+	/* After an error, an inbox might be left that no target watches. */
+	caller = MemoryContextSwitchTo(cache_context);
+	PG_TRY();
+	{
+		target = create_target(data);
+		targets = lappend(targets, target);
+	}
+	PG_CATCH();
+	{
+		cache_is_stale = true;
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+	return target;
+}
+
+/*
+ * An UPDATE that moves a row between partitions fires the delete trigger, and
+ * then the insert trigger.  Other triggers' own inserts can come between, but
+ * those are of later commands.  Returns true unless this event is a new row.
+ */
+static bool
+is_part_of_move(const TriggerData *data, int32 source)
+{
+	HeapTupleHeader tuple = data->tg_trigtuple->t_data;
+	ListCell *cell;
+
+	if (TRIGGER_FIRED_BY_DELETE(data->tg_event))
+	{
+		if (HeapTupleHeaderIndicatesMovedPartitions(tuple))
+		{
+			MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+			Move *move = palloc(sizeof(Move));
+
+			*move = (Move){source, HeapTupleHeaderGetCmax(tuple)};
+			moves = lappend(moves, move);
+			MemoryContextSwitchTo(caller);
+		}
+		return true;
+	}
+
+	foreach(cell, moves)
+	{
+		Move *move = lfirst(cell);
+
+		if (move->source == source && move->command == HeapTupleHeaderGetCmin(tuple))
+		{
+			moves = foreach_delete_current(moves, cell);
+			pfree(move);
+			return true;
+		}
+	}
+	return false;
+}
+
+PG_FUNCTION_INFO_V1(flow_capture);
+Datum
+flow_capture(PG_FUNCTION_ARGS)
+{
+	TriggerData *data = (TriggerData *) fcinfo->context;
+	StatementCache *cached = fcinfo->flinfo->fn_extra;
+	TupleTableSlot *row;
+	Target *target;
+
+	if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_FOR_ROW(data->tg_event) ||
+		TRIGGER_FIRED_BEFORE(data->tg_event) || TRIGGER_FIRED_BY_UPDATE(data->tg_event))
+		elog(ERROR, "not called as flow's capture trigger");
+
+	if (cached == NULL)
+		cached = fcinfo->flinfo->fn_extra =
+			MemoryContextAllocZero(fcinfo->flinfo->fn_mcxt, sizeof(StatementCache));
+	if (cached->generation != cache_generation || cached->target == NULL || cache_is_stale)
+	{
+		cached->target = find_target(data);
+		cached->generation = cache_generation;
+	}
+	target = cached->target;
+
+	if (!is_part_of_move(data, target->inbox->source))
+	{
+		row = data->tg_trigslot;
+		slot_getallattrs(row);
+		for (int i = 0; i < row->tts_tupleDescriptor->natts; i++)
+		{
+			if (target->stored_columns[i] < 0)
+				continue;
+			target->values[target->stored_columns[i]] = row->tts_values[i];
+			target->nulls[target->stored_columns[i]] = row->tts_isnull[i];
+		}
+		flow_inbox_add(target->inbox, target->values, target->nulls);
+	}
+	return PointerGetDatum(data->tg_trigtuple);
+}
+
+/* Every queue has this trigger, which keeps it from swallowing rows that nothing reads. */
+PG_FUNCTION_INFO_V1(flow_require_reader);
+Datum
+flow_require_reader(PG_FUNCTION_ARGS)
+{
+	TriggerData *data = (TriggerData *) fcinfo->context;
+	TriggerDesc *triggers;
+
+	if (!CALLED_AS_TRIGGER(fcinfo))
+		elog(ERROR, "not called as a trigger");
+
+	triggers = data->tg_relation->trigdesc;
+	for (int i = 0; i < triggers->numtriggers; i++)
+	{
+		if (flow_is_capture_trigger(triggers->triggers[i].tgname))
+			return PointerGetDatum(data->tg_trigtuple);
+	}
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("no source reads queue \"%s\"", RelationGetRelationName(data->tg_relation)),
+			errdetail("A queue keeps rows only for the sources that read it."),
+			errhint("Call flow.add_source() with the queue as from_table."));
+}

@@ -1,0 +1,314 @@
+/*
+ * inbox.c
+ *		A producer's rows, on their way to the inboxes of sources.
+ *
+ * Each source that the transaction writes to has a buffer, which spills to the
+ * inbox as a chunk when it is full.  Just before commit or prepare, the rest is
+ * written as a closing chunk that lists the others.  Its ticket is the
+ * transaction's place in the order of commits.
+ *
+ * A spill inside a subtransaction takes along rows from outer levels, and an
+ * abort would lose them.  So a subtransaction's first change to a buffer saves
+ * its contents, and a saved batch is not freed when it spills.
+ *
+ * All memory is in TopTransactionContext.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "base/signal.h"
+#include "catalog/pg_type_d.h"
+#include "io/inbox.h"
+#include "storage/lmgr.h"
+#include "utils/array.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+typedef struct Contents
+{
+	const FlowInboxLog *inbox; /* gives the batch's layout */
+	FlowBatch *batch;		   /* NULL if there are no rows */
+	int nspilled;			   /* of the buffer's tickets, those in use, */
+	int nclosed;			   /* and those that a closing chunk has listed */
+} Contents;
+
+typedef struct SavedContents
+{
+	int nest_level;
+	Contents contents;
+	int nrows;
+	struct SavedContents *outer;
+} SavedContents;
+
+typedef struct RowBuffer
+{
+	Oid log;
+	Contents contents;
+	SavedContents *saved;
+	Datum *tickets;
+	int max_tickets;
+} RowBuffer;
+
+/* In the order of first use, which becomes the order of their tickets. */
+static List *buffers = NIL;
+
+FlowInboxLog *
+flow_inbox_open(int32 source, int32 pipeline)
+{
+	FlowInboxLog *inbox = palloc(sizeof(FlowInboxLog));
+
+	*inbox = (FlowInboxLog){source, pipeline, flow_log_open(source, RowExclusiveLock)};
+
+	/* The clock may be behind the one that wrote this backlog. */
+	flow_next_ticket(flow_inbox_last_ticket(inbox->log));
+	return inbox;
+}
+
+static void
+free_if_unused(const RowBuffer *buffer, FlowBatch *batch)
+{
+	for (const SavedContents *saved = buffer->saved; saved != NULL; saved = saved->outer)
+	{
+		if (saved->contents.batch == batch)
+			return;
+	}
+	if (batch != NULL && batch != buffer->contents.batch)
+		flow_batch_free(batch);
+}
+
+/* Call before any change to the buffer. */
+static inline void
+save_contents(RowBuffer *buffer)
+{
+	int nest_level = GetCurrentTransactionNestLevel();
+	SavedContents *saved;
+
+	if (nest_level == (buffer->saved ? buffer->saved->nest_level : 1))
+		return;
+	saved = MemoryContextAlloc(TopTransactionContext, sizeof(SavedContents));
+	*saved =
+		(SavedContents){nest_level, buffer->contents,
+						buffer->contents.batch ? buffer->contents.batch->nrows : 0, buffer->saved};
+	buffer->saved = saved;
+}
+
+/* Writes the buffered rows as a chunk, with the watermark that is declared after them. */
+static void
+write_chunk(RowBuffer *buffer, bool closing, TimestampTz declared)
+{
+	Contents *contents = &buffer->contents;
+	FlowBatch *batch = contents->batch;
+	MemoryContext scratch =
+		AllocSetContextCreate(TopTransactionContext, "flow inbox chunk", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	FlowChunk chunk = flow_chunk_empty();
+
+	chunk.watermark = declared;
+	if (batch != NULL)
+		flow_chunk_pack(contents->inbox->log, &chunk, batch, batch->desc->natts, NULL);
+	if (closing)
+		chunk.spilled = PointerGetDatum(construct_array(
+			&buffer->tickets[contents->nclosed], contents->nspilled - contents->nclosed, INT8OID,
+			sizeof(int64), FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+	chunk.position = flow_inbox_position(flow_next_ticket(0));
+
+	/* This transaction may have dropped the source since. */
+	LockRelationOid(buffer->log, RowExclusiveLock);
+	if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum(buffer->log)))
+		flow_log_insert(contents->inbox->log, &chunk);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+
+	if (closing)
+		contents->nclosed = contents->nspilled;
+	else
+	{
+		if (contents->nspilled == buffer->max_tickets)
+		{
+			buffer->tickets = repalloc(buffer->tickets, sizeof(Datum) * buffer->max_tickets * 2);
+			buffer->max_tickets *= 2;
+		}
+		buffer->tickets[contents->nspilled++] = Int64GetDatum(flow_chunk_ticket(&chunk));
+	}
+	contents->batch = NULL;
+	free_if_unused(buffer, batch);
+}
+
+static pg_noinline RowBuffer *
+create_buffer(const FlowInboxLog *inbox)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	RowBuffer *buffer = palloc0(sizeof(RowBuffer));
+
+	buffer->log = inbox->log->relid;
+	buffer->contents.inbox = inbox;
+	buffer->max_tickets = 4;
+	buffer->tickets = palloc(buffer->max_tickets * sizeof(Datum));
+	buffers = lappend(buffers, buffer);
+	MemoryContextSwitchTo(caller);
+
+	/* The intake relies on the xid being older than the ticket.  A queue has written nothing. */
+	GetTopTransactionId();
+	return buffer;
+}
+
+static inline RowBuffer *
+find_buffer(const FlowInboxLog *inbox)
+{
+	ListCell *cell;
+
+	foreach(cell, buffers)
+	{
+		if (((RowBuffer *) lfirst(cell))->log == inbox->log->relid)
+			return lfirst(cell);
+	}
+	return create_buffer(inbox);
+}
+
+/* The row has the columns of the log's "stored_desc". */
+void
+flow_inbox_add(const FlowInboxLog *inbox, const Datum *values, const bool *nulls)
+{
+	RowBuffer *buffer = find_buffer(inbox);
+	Contents *contents = &buffer->contents;
+
+	save_contents(buffer);
+	if (contents->batch != NULL &&
+		(contents->inbox != inbox || flow_batch_is_full(contents->batch)))
+		write_chunk(buffer, false, FLOW_TIME_MIN);
+	if (contents->batch == NULL)
+	{
+		contents->inbox = inbox;
+		contents->batch = flow_batch_create(TopTransactionContext, inbox->log->stored_desc, 0);
+	}
+	flow_batch_append(contents->batch, values, nulls);
+}
+
+static void
+close_buffer(RowBuffer *buffer)
+{
+	Contents *contents = &buffer->contents;
+
+	if (contents->nspilled == contents->nclosed &&
+		(!contents->batch || contents->batch->nrows == 0))
+		return;
+	save_contents(buffer);
+	PushActiveSnapshot(GetTransactionSnapshot());
+	write_chunk(buffer, true, FLOW_TIME_MIN);
+	PopActiveSnapshot();
+	flow_signal_at_commit(FLOW_SIGNAL_INBOX, contents->inbox->pipeline);
+}
+
+/* Puts this transaction's rows so far in a source's inbox, as if it were committing. */
+void
+flow_inbox_close(int32 source)
+{
+	ListCell *cell;
+
+	foreach(cell, buffers)
+	{
+		if (((RowBuffer *) lfirst(cell))->contents.inbox->source == source)
+			close_buffer(lfirst(cell));
+	}
+	CommandCounterIncrement();
+}
+
+/* The same for all of a pipeline's sources, in the order that a commit would. */
+void
+flow_inbox_close_pipeline(int32 pipeline)
+{
+	ListCell *cell;
+
+	foreach(cell, buffers)
+	{
+		if (((RowBuffer *) lfirst(cell))->contents.inbox->pipeline == pipeline)
+			close_buffer(lfirst(cell));
+	}
+	CommandCounterIncrement();
+}
+
+static void
+inbox_xact_callback(XactEvent event, void *arg)
+{
+	ListCell *cell;
+
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+	{
+		foreach(cell, buffers)
+			close_buffer(lfirst(cell));
+	}
+	buffers = NIL;
+}
+
+static void
+end_subtransaction(RowBuffer *buffer, bool commit)
+{
+	SavedContents *saved = buffer->saved;
+	FlowBatch *dropped = commit ? saved->contents.batch : buffer->contents.batch;
+
+	/* A parent that has saved nothing found the buffer as this one did. */
+	if (commit && saved->nest_level - 1 > (saved->outer ? saved->outer->nest_level : 1))
+	{
+		saved->nest_level--;
+		return;
+	}
+
+	if (!commit)
+	{
+		buffer->contents = saved->contents;
+		if (saved->contents.batch != NULL)
+			saved->contents.batch->nrows = saved->nrows;
+	}
+	buffer->saved = saved->outer;
+	pfree(saved);
+	free_if_unused(buffer, dropped);
+}
+
+static void
+inbox_subxact_callback(SubXactEvent event, SubTransactionId subxact, SubTransactionId parent,
+					   void *arg)
+{
+	ListCell *cell;
+
+	if (event != SUBXACT_EVENT_COMMIT_SUB && event != SUBXACT_EVENT_ABORT_SUB)
+		return;
+	foreach(cell, buffers)
+	{
+		RowBuffer *buffer = lfirst(cell);
+
+		if (buffer->saved != NULL && buffer->saved->nest_level == GetCurrentTransactionNestLevel())
+			end_subtransaction(buffer, event == SUBXACT_EVENT_COMMIT_SUB);
+	}
+}
+
+void
+flow_inbox_install(void)
+{
+	RegisterXactCallback(inbox_xact_callback, NULL);
+	RegisterSubXactCallback(inbox_subxact_callback, NULL);
+}
+
+/* flow.close_inbox(source) */
+PG_FUNCTION_INFO_V1(flow_close_inbox);
+Datum
+flow_close_inbox(PG_FUNCTION_ARGS)
+{
+	flow_inbox_close(PG_GETARG_INT32(0));
+	PG_RETURN_VOID();
+}
+
+/* flow.declare_watermark(pipeline, source, up_to): it follows the rows buffered so far. */
+PG_FUNCTION_INFO_V1(flow_declare_watermark);
+Datum
+flow_declare_watermark(PG_FUNCTION_ARGS)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	FlowInboxLog *inbox = flow_inbox_open(PG_GETARG_INT32(1), PG_GETARG_INT32(0));
+	RowBuffer *buffer = find_buffer(inbox);
+
+	MemoryContextSwitchTo(caller);
+	save_contents(buffer);
+	write_chunk(buffer, false, PG_GETARG_TIMESTAMPTZ(2));
+	PG_RETURN_VOID();
+}

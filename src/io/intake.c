@@ -1,0 +1,483 @@
+/*
+ * intake.c
+ *		The job that writes the logs of a pipeline's sources.
+ *
+ * It first opens each source, with its backfill.  From then on it moves the
+ * transactions that it can see from the inboxes to the logs, in ticket order,
+ * and stamps their rows with arrival times and watermarks.  Visibility does the
+ * hard part: a late commit is simply seen later, and a rollback never.
+ *
+ * One job serves all of a pipeline's sources, under one snapshot, so that
+ * arrival times give the order of commits across tables too.
+ *
+ * When the inboxes are empty it appends ticks, chunks with no rows that move a
+ * silent source's clocks, but only those that a reader waits for.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "access/xact.h"
+#include "base/expression.h"
+#include "base/role.h"
+#include "base/signal.h"
+#include "data/pack.h"
+#include "io/backfill.h"
+#include "io/inbox.h"
+#include "io/intake.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+/* Transactions with fewer rows are joined into one chunk. */
+#define JOIN_BELOW 512
+
+/* Timers that are closer together than this share a tick. */
+#define TICK_SPACING (5 * USECS_PER_SEC / 1000)
+
+/* A source, and what the running epoch has in hand for it. */
+typedef struct Inlet
+{
+	FlowSource *source;
+
+	bool has_next;
+	FlowChunk next; /* the closing chunk of its first transaction */
+	MemoryContext next_context;
+
+	/* The small transactions joined so far.  The batch is of "timed_desc". */
+	FlowBatch *joined;
+	Datum *arrivals;
+	Datum *watermarks;
+} Inlet;
+
+struct FlowIntake
+{
+	const FlowPipeline *pipeline;
+	FlowWatchList watches;
+	Inlet *inlets;
+	int ninlets;
+
+	TimestampTz arrival; /* the latest in any of the logs */
+	Inlet *last_inlet;	 /* whose that is, if known */
+
+	/*
+	 * No transaction with a ticket up to "done" is yet to be seen, so scans skip
+	 * their dead rows.  "seen" will be done when all xids before "seen_xid" end.
+	 */
+	TimestampTz done;
+	TimestampTz seen;
+	TransactionId seen_xid;
+};
+
+FlowIntake *
+flow_intake_create(const FlowPipeline *pipeline)
+{
+	FlowIntake *intake = palloc0(sizeof(FlowIntake));
+	List *parts = flow_sql("SELECT *, flow.check_capture(id) FROM flow.part"
+						   " WHERE pipeline = $1 AND kind = 'source' ORDER BY id",
+						   flow_arg_int32(pipeline->id));
+
+	intake->pipeline = pipeline;
+	intake->ninlets = list_length(parts);
+	intake->inlets = palloc0(intake->ninlets * sizeof(Inlet));
+	for (int i = 0; i < intake->ninlets; i++)
+	{
+		Inlet *inlet = &intake->inlets[i];
+
+		inlet->source = flow_source_create(pipeline, list_nth(parts, i), &intake->watches);
+		inlet->next_context =
+			AllocSetContextCreate(CurrentMemoryContext, "flow inbox", ALLOCSET_START_SMALL_SIZES);
+	}
+	return intake;
+}
+
+static void
+find_next(Inlet *inlet, Snapshot snapshot, TimestampTz after)
+{
+	MemoryContext caller = MemoryContextSwitchTo(inlet->next_context);
+
+	MemoryContextReset(inlet->next_context);
+	inlet->has_next =
+		flow_inbox_next_transaction(inlet->source->log, snapshot, after, &inlet->next);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Readers merge their inputs by arrival, so two sources never share a time. */
+static TimestampTz
+choose_arrival(FlowIntake *intake, Inlet *inlet, const FlowEpoch *epoch)
+{
+	TimestampTz arrival = epoch->now;
+
+	if (!epoch->mock_clock)
+		flow_time_lower(&arrival, flow_chunk_ticket(&inlet->next));
+	flow_time_raise(&arrival, intake->last_inlet != NULL && intake->last_inlet != inlet
+								  ? flow_time_plus(intake->arrival, 1)
+								  : intake->arrival);
+	intake->last_inlet = inlet;
+	return intake->arrival = arrival;
+}
+
+static void
+write_joined(Inlet *inlet)
+{
+	FlowSource *source = inlet->source;
+	FlowBatch *batch = inlet->joined;
+	FlowChunk chunk = flow_chunk_empty();
+
+	if (batch == NULL)
+		return;
+
+	flow_chunk_pack(source->log, &chunk, batch, source->row_desc->natts, source->stored_columns);
+	flow_source_pack_times(source, &chunk, batch);
+	chunk.arrival = DatumGetTimestampTz(inlet->arrivals[batch->nrows - 1]);
+	if (DatumGetTimestampTz(inlet->arrivals[0]) != chunk.arrival)
+		chunk.arrivals = flow_pack_times(inlet->arrivals, batch->nrows);
+	if (source->time.has_event_time)
+		chunk.watermarks = flow_pack_times(inlet->watermarks, batch->nrows);
+	flow_source_append(source, &chunk, false);
+
+	flow_batch_free(batch);
+	inlet->joined = NULL;
+}
+
+/* Adds a transaction that is one small chunk.  "epoch_context" keeps the rows. */
+static void
+join_transaction(Inlet *inlet, TimestampTz arrival, MemoryContext epoch_context)
+{
+	FlowSource *source = inlet->source;
+	int natts = source->timed_desc->natts;
+	FlowBatch *rows =
+		flow_batch_create(CurrentMemoryContext, source->timed_desc, inlet->next.nrows);
+	Datum *values = palloc(natts * sizeof(Datum));
+	bool *nulls = palloc(natts * sizeof(bool));
+	int first;
+
+	if (inlet->joined == NULL)
+	{
+		Size size = (FLOW_BATCH_ROWS + JOIN_BELOW) * sizeof(Datum);
+
+		inlet->joined = flow_batch_create(epoch_context, source->timed_desc, 0);
+		inlet->arrivals = MemoryContextAlloc(inlet->joined->context, size);
+		inlet->watermarks = MemoryContextAlloc(inlet->joined->context, size);
+	}
+	first = inlet->joined->nrows;
+
+	flow_chunk_unpack(&inlet->next, rows, source->row_desc, source->stored_columns);
+	if (source->time.has_event_time)
+		flow_watermark_rows(&source->time, flow_source_event_times(source, rows), rows->nrows,
+							arrival, FLOW_TIME_MAX, &inlet->watermarks[first]);
+	else
+		flow_batch_fill(rows, natts - 1, 0, true);
+
+	for (int row = 0; row < rows->nrows; row++)
+	{
+		flow_batch_get_row(rows, row, natts, values, nulls);
+		flow_batch_append(inlet->joined, values, nulls);
+		inlet->arrivals[first + row] = TimestampTzGetDatum(arrival);
+	}
+	flow_log_delete(source->log, &inlet->next);
+
+	if (flow_batch_is_full(inlet->joined))
+		write_joined(inlet);
+}
+
+/* A batch with a chunk's event times, for which it unpacks no more than it must. */
+static FlowBatch *
+unpack_event_times(const FlowSource *source, const FlowChunk *chunk)
+{
+	FlowBatch *batch = flow_batch_create(CurrentMemoryContext, source->timed_desc, chunk->nrows);
+	int column = source->time_column ? flow_find_column(source->row_desc, source->time_column) : -1;
+
+	if (column >= 0 && chunk->arrays[source->stored_columns[column]] != 0)
+		flow_unpack(batch, column, chunk->arrays[source->stored_columns[column]]);
+	else
+		flow_chunk_unpack(chunk, batch, source->row_desc, source->stored_columns);
+	flow_source_event_times(source, batch);
+	return batch;
+}
+
+static void
+move_chunk(FlowSource *source, FlowChunk *chunk, TimestampTz arrival, TimestampTz unread_from)
+{
+	if (source->time.has_event_time && chunk->nrows > 0)
+	{
+		FlowBatch *batch = unpack_event_times(source, chunk);
+		Datum *watermarks = palloc(chunk->nrows * sizeof(Datum));
+
+		flow_watermark_rows(&source->time, &batch->columns[source->row_desc->natts], chunk->nrows,
+							arrival, unread_from, watermarks);
+		flow_source_pack_times(source, chunk, batch);
+		chunk->watermarks = flow_pack_times(watermarks, chunk->nrows);
+	}
+	if (source->time.has_event_time)
+		flow_time_raise(&source->time.watermark, chunk->watermark);
+
+	chunk->arrival = arrival;
+	flow_source_append(source, chunk, true);
+}
+
+static FlowChunk
+fetch_spilled(const FlowSource *source, Snapshot snapshot, int64 ticket)
+{
+	FlowChunk chunk;
+
+	CHECK_FOR_INTERRUPTS();
+	if (!flow_log_fetch(source->log, snapshot, flow_inbox_position(ticket), &chunk))
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("the inbox of source \"%s\" lacks a chunk", source->name));
+	return chunk;
+}
+
+static void
+note_rows(FlowSource *source, const FlowChunk *chunk, TimestampTz arrival)
+{
+	if (chunk->nrows == 0)
+		return;
+	source->time.quiet_since = arrival;
+	source->time.idle = false;
+}
+
+/* Moves a transaction's chunks as they are, with a first pass for their least times. */
+static void
+move_transaction(Inlet *inlet, Snapshot snapshot, TimestampTz arrival)
+{
+	FlowSource *source = inlet->source;
+	ArrayType *spilled = DatumGetArrayTypeP(inlet->next.spilled);
+	const int64 *tickets = (const int64 *) ARR_DATA_PTR(spilled);
+	int nspilled = ArrayGetNItems(ARR_NDIM(spilled), ARR_DIMS(spilled));
+	TimestampTz *unread_from = palloc((nspilled + 1) * sizeof(TimestampTz));
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "flow chunk", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+	unread_from[nspilled] = FLOW_TIME_MAX;
+	for (int i = nspilled; i > 0; i--)
+	{
+		FlowChunk chunk = i == nspilled ? inlet->next : fetch_spilled(source, snapshot, tickets[i]);
+
+		unread_from[i - 1] = unread_from[i];
+		if (source->time.has_event_time && chunk.nrows > 0)
+			flow_time_lower(
+				&unread_from[i - 1],
+				flow_least_time(
+					&unpack_event_times(source, &chunk)->columns[source->row_desc->natts],
+					chunk.nrows, true));
+		MemoryContextReset(scratch);
+	}
+
+	for (int i = 0; i <= nspilled; i++)
+	{
+		FlowChunk chunk = i == nspilled ? inlet->next : fetch_spilled(source, snapshot, tickets[i]);
+
+		note_rows(source, &chunk, arrival);
+		move_chunk(source, &chunk, arrival, unread_from[i]);
+		MemoryContextReset(scratch);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+static Inlet *
+first_inlet(FlowIntake *intake)
+{
+	Inlet *first = NULL;
+
+	for (int i = 0; i < intake->ninlets; i++)
+	{
+		Inlet *inlet = &intake->inlets[i];
+
+		if (inlet->has_next &&
+			(first == NULL || flow_chunk_ticket(&inlet->next) < flow_chunk_ticket(&first->next)))
+			first = inlet;
+	}
+	return first;
+}
+
+/* "last" is the greatest ticket of a scan under "snapshot" that emptied the inboxes. */
+static void
+advance_done(FlowIntake *intake, Snapshot snapshot, TimestampTz last)
+{
+	if (intake->seen > intake->done &&
+		TransactionIdPrecedesOrEquals(intake->seen_xid, snapshot->xmin))
+		intake->done = intake->seen;
+	if (intake->seen == intake->done && last > intake->done)
+	{
+		intake->seen = last;
+		intake->seen_xid = ReadNextTransactionId();
+	}
+}
+
+/* Returns true if the inboxes are now empty.  Each transaction counts as a delivery. */
+static bool
+empty_inboxes(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
+{
+	MemoryContext epoch_context = CurrentMemoryContext;
+	MemoryContext scratch =
+		AllocSetContextCreate(epoch_context, "flow intake", ALLOCSET_DEFAULT_SIZES);
+	TimestampTz last = 0;
+	Inlet *inlet;
+
+	MemoryContextSwitchTo(scratch);
+	for (int i = 0; i < intake->ninlets; i++)
+		find_next(&intake->inlets[i], snapshot, intake->done);
+
+	while ((inlet = first_inlet(intake)) != NULL && epoch->deliveries < epoch->max_deliveries &&
+		   !(epoch->out_of_time && epoch->deliveries > 0))
+	{
+		TimestampTz arrival = choose_arrival(intake, inlet, epoch);
+
+		CHECK_FOR_INTERRUPTS();
+		epoch->delivering = true;
+		last = flow_chunk_ticket(&inlet->next);
+		if (ARR_NDIM(DatumGetArrayTypeP(inlet->next.spilled)) == 0 &&
+			inlet->next.nrows < JOIN_BELOW)
+		{
+			note_rows(inlet->source, &inlet->next, arrival);
+			join_transaction(inlet, arrival, epoch_context);
+		}
+		else
+		{
+			write_joined(inlet);
+			move_transaction(inlet, snapshot, arrival);
+		}
+		epoch->delivering = false;
+		epoch->deliveries++;
+
+		MemoryContextReset(scratch);
+		find_next(inlet, snapshot, last);
+	}
+
+	for (int i = 0; i < intake->ninlets; i++)
+		write_joined(&intake->inlets[i]);
+	MemoryContextSwitchTo(epoch_context);
+
+	if (inlet == NULL && !epoch->in_session)
+		advance_done(intake, snapshot, last);
+	return inlet == NULL;
+}
+
+static void
+tick_if_awaited(FlowIntake *intake, FlowSource *source, FlowEpoch *epoch)
+{
+	TimestampTz event_at = FLOW_TIME_MAX;
+	TimestampTz clock_at =
+		source->await_clock > source->arrival ? source->await_clock : FLOW_TIME_MAX;
+	FlowChunk tick = flow_chunk_empty();
+
+	if (source->await_event > source->time.watermark &&
+		(epoch->idle_advance || !source->time.has_event_time))
+		event_at = flow_watermark_reaches(&source->time, source->await_event);
+
+	if (event_at <= epoch->now && source->time.has_event_time)
+		flow_watermark_follow_clock(&source->time, epoch->now);
+	if (Min(event_at, clock_at) <= epoch->now)
+	{
+		flow_time_raise(&intake->arrival, epoch->now);
+		tick.arrival = intake->arrival;
+		flow_source_append(source, &tick, false);
+	}
+
+	if (event_at > epoch->now)
+		flow_time_lower(&epoch->wake_at, Max(event_at, epoch->now + TICK_SPACING));
+	if (clock_at > epoch->now)
+		flow_time_lower(&epoch->wake_at, Max(clock_at, epoch->now + TICK_SPACING));
+}
+
+static void
+load_sources(FlowIntake *intake)
+{
+	List *statuses = flow_source_statuses(intake->pipeline->id);
+
+	intake->arrival = FLOW_TIME_MIN;
+	intake->last_inlet = NULL;
+	for (int i = 0; i < intake->ninlets; i++)
+	{
+		Inlet *inlet = &intake->inlets[i];
+
+		flow_source_load(inlet->source, list_nth(statuses, i));
+		if (inlet->source->arrival > intake->arrival)
+		{
+			intake->arrival = inlet->source->arrival;
+			intake->last_inlet = inlet;
+		}
+	}
+}
+
+static void
+store_sources(FlowIntake *intake, FlowEpoch *epoch)
+{
+	for (int i = 0; i < intake->ninlets; i++)
+	{
+		if (!intake->inlets[i].source->changed)
+			continue;
+		flow_source_store(intake->inlets[i].source);
+		epoch->progressed = true;
+	}
+	if (epoch->progressed)
+		flow_signal_at_commit(FLOW_SIGNAL_LOG, intake->pipeline->id);
+}
+
+/* Opens one source or, if all are open, empties the inboxes. */
+static FlowOutcome
+take_in(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
+{
+	for (int i = 0; i < intake->ninlets; i++)
+	{
+		if (!intake->inlets[i].source->opened)
+		{
+			flow_backfill(intake->inlets[i].source, epoch, intake->arrival);
+			return FLOW_MORE;
+		}
+	}
+
+	if (!empty_inboxes(intake, epoch, epoch->inbox ? epoch->inbox : snapshot))
+		return FLOW_MORE;
+
+	for (int i = 0; i < intake->ninlets; i++)
+	{
+		if (!intake->inlets[i].source->ended)
+			tick_if_awaited(intake, intake->inlets[i].source, epoch);
+	}
+	return FLOW_IDLE;
+}
+
+/* The caller holds the lease, and has checked that the intake is current. */
+FlowOutcome
+flow_intake_epoch(FlowIntake *intake, FlowEpoch *epoch)
+{
+	FlowRoleScope scope = flow_role_enter_owner(intake->pipeline->owner, "pg_catalog, pg_temp");
+	FlowOutcome outcome = flow_epoch_lock(epoch, &intake->watches);
+
+	if (outcome == FLOW_IDLE)
+	{
+		Snapshot snapshot;
+
+		load_sources(intake);
+		snapshot = flow_epoch_begin();
+		outcome = take_in(intake, epoch, snapshot);
+		flow_epoch_end(epoch, snapshot);
+		store_sources(intake, epoch);
+	}
+	flow_role_leave(scope);
+	return outcome;
+}
+
+/*
+ * Opens the sources that are quick to open, in the transaction that starts the
+ * pipeline.  Their backfills are then exactly the rows that were there.
+ */
+void
+flow_intake_open_small(FlowIntake *intake, FlowEpoch *epoch)
+{
+	FlowRoleScope scope = flow_role_enter_owner(intake->pipeline->owner, "pg_catalog, pg_temp");
+
+	load_sources(intake);
+	for (int i = 0; i < intake->ninlets; i++)
+	{
+		FlowSource *source = intake->inlets[i].source;
+
+		if (!source->opened && flow_backfill_is_quick(source))
+			flow_backfill(source, epoch, intake->arrival);
+	}
+	store_sources(intake, epoch);
+	flow_role_leave(scope);
+}

@@ -1,0 +1,30 @@
+/*
+ * scan.h
+ *		Packing whole tables into chunks, in parallel.
+ */
+#ifndef FLOW_SCAN_H
+#define FLOW_SCAN_H
+
+#include "io/source.h"
+#include "storage/dsm.h"
+#include "storage/shm_toc.h"
+
+/* What a backfill needs to know of a chunk, without unpacking it. */
+typedef struct FlowChunkNote
+{
+	int64 sequence; /* its place in the order of reading */
+	TimestampTz least;
+	TimestampTz newest; /* these three as in FlowSourceTime */
+	TimestampTz greatest;
+	int64 future_messages;
+} FlowChunkNote;
+
+typedef void (*FlowChunkCallback)(void *arg, FlowChunk *chunk, const FlowChunkNote *note);
+
+extern FlowChunkNote flow_chunk_note(const FlowVector *times, int nrows, TimestampTz arrival,
+									 int64 sequence);
+extern void flow_scan_heaps(const FlowSource *source, List *heaps, TimestampTz arrival,
+							int nworkers, FlowChunkCallback callback, void *arg);
+extern PGDLLEXPORT void flow_scan_worker_main(dsm_segment *segment, shm_toc *toc);
+
+#endif /* FLOW_SCAN_H */

@@ -1,0 +1,111 @@
+/*
+ * sink.c
+ *		Writing a stream's rows to a table.
+ *
+ * A batch is one statement, which flow.sink_statement() writes.  It reads the
+ * rows as a trigger reads a transition table.  So a sink's table can have all
+ * that SQL allows: partitions, triggers, defaults, policies.
+ */
+#include "postgres.h"
+
+#include "base/catalog.h"
+#include "base/plan.h"
+#include "catalog/partition.h"
+#include "executor/spi.h"
+#include "io/sink.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/tuplestore.h"
+
+/* Low enough that a delete is planned to use the table's index. */
+#define PLANNED_ROWS 10
+
+typedef struct Sink
+{
+	FlowWriter writer;
+	char *name;
+	char *statement;
+	TupleDesc desc; /* the stream's columns, and the row's number */
+	SPIPlanPtr plan;
+	MemoryContextCallback on_delete;
+} Sink;
+
+static void
+sink_error_context(void *arg)
+{
+	errcontext("sink \"%s\"", ((Sink *) arg)->name);
+}
+
+static void
+sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
+{
+	Sink *sink = (Sink *) writer;
+	ErrorContextCallback context = {error_context_stack, sink_error_context, sink};
+	int ncolumns = batch->desc->natts;
+	Datum values[MaxTupleAttributeNumber];
+	bool nulls[MaxTupleAttributeNumber];
+	EphemeralNamedRelationData rows = {.md = {.name = "flow_rows",
+											  .tupdesc = sink->desc,
+											  .enrtype = ENR_NAMED_TUPLESTORE,
+											  .enrtuples = PLANNED_ROWS}};
+
+	error_context_stack = &context;
+	SPI_connect();
+	rows.reldata = tuplestore_begin_heap(false, false, work_mem);
+	nulls[ncolumns] = false;
+	for (int row = first; row < first + count; row++)
+	{
+		flow_batch_get_row(batch, row, ncolumns, values, nulls);
+		values[ncolumns] = Int32GetDatum(row);
+		tuplestore_putvalues(rows.reldata, sink->desc, values, nulls);
+	}
+	SPI_register_relation(&rows);
+
+	if (sink->plan == NULL)
+	{
+		SPIPlanPtr plan = SPI_prepare(sink->statement, 0, NULL);
+
+		if (plan == NULL || SPI_keepplan(plan) != 0)
+			elog(ERROR, "could not prepare \"%s\"", sink->statement);
+		sink->plan = plan;
+	}
+	if (SPI_execute_plan(sink->plan, NULL, NULL, false, 0) < 0)
+		elog(ERROR, "could not execute \"%s\"", sink->statement);
+
+	tuplestore_end(rows.reldata);
+	SPI_finish();
+	error_context_stack = context.previous;
+}
+
+static void
+free_plan(void *arg)
+{
+	Sink *sink = arg;
+
+	if (sink->plan != NULL)
+		SPI_freeplan(sink->plan);
+}
+
+/* Lasts as long as the current memory context.  Call in the owner's scope. */
+FlowWriter *
+flow_sink_create(const Jsonb *plan, TupleDesc row_desc, FlowWatchList *watches)
+{
+	Sink *sink = palloc0(sizeof(Sink));
+	Oid relid = flow_plan_relation(plan, "table");
+
+	flow_watch_relation(watches, relid, RowExclusiveLock, ACL_NO_RIGHTS);
+	sink->writer.write = sink_write;
+	sink->writer.target =
+		get_rel_relispartition(relid) ? llast_oid(get_partition_ancestors(relid)) : relid;
+	sink->name = flow_plan_text(plan, "name");
+	sink->statement =
+		flow_record_text(flow_sql_first("SELECT flow.sink_statement($1, $2, $3) AS statement",
+										flow_arg_oid(row_desc->tdtypeid), flow_arg_oid(relid),
+										flow_arg_text(flow_plan_text(plan, "mode"))),
+						 "statement");
+	sink->desc = flow_desc_extend(row_desc, "#row", INT4OID);
+
+	sink->on_delete = (MemoryContextCallback){.func = free_plan, .arg = sink};
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &sink->on_delete);
+	return &sink->writer;
+}

@@ -1,0 +1,197 @@
+/*
+ * row.c
+ *		Rows as C handlers see them.
+ *
+ * A FlowRow is a view of the current call: of its message's batch, of its key's
+ * entry, or of a row being built.  No tuple is formed.  A column's name and type
+ * are checked at first use, and from then on found by the name's address.
+ */
+#include "postgres.h"
+
+#include "base/expression.h"
+#include "ops/row.h"
+#include "store/state.h"
+#include "utils/builtins.h"
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
+
+#define BINDING_BUCKETS 64
+
+typedef struct Binding
+{
+	const char *name;
+	Oid type; /* as the handler has it; InvalidOid where only NULL matters */
+	int column;
+	FlowCast *cast; /* applies the column's domain or modifier to a value being set */
+	struct Binding *next;
+} Binding;
+
+struct FlowRow
+{
+	FlowCall *call;
+	FlowRowKind kind;
+	TupleDesc desc;
+	const char *name; /* of the stream or table */
+	Datum *values;	  /* an output's columns; room for a message's */
+	bool *nulls;
+	Binding *bindings[BINDING_BUCKETS];
+};
+
+FlowRow *
+flow_row_create(FlowCall *call, FlowRowKind kind, TupleDesc desc, const char *name)
+{
+	FlowRow *row = MemoryContextAllocZero(call->job_context, sizeof(FlowRow));
+
+	row->call = call;
+	row->kind = kind;
+	row->desc = desc;
+	row->name = name;
+	row->values = MemoryContextAllocZero(call->job_context, desc->natts * sizeof(Datum));
+	row->nulls = MemoryContextAllocZero(call->job_context, desc->natts * sizeof(bool));
+	return row;
+}
+
+static pg_noinline Binding *
+create_binding(const FlowRow *row, const char *name, Oid type, Binding *next)
+{
+	int column = flow_require_column(row->desc, name);
+	Form_pg_attribute attr = TupleDescAttr(row->desc, column);
+	Oid base_type = getBaseType(attr->atttypid);
+	MemoryContext caller;
+	Binding *binding;
+
+	if (OidIsValid(type) && type != attr->atttypid && type != base_type &&
+		!(type == TEXTOID && base_type == VARCHAROID))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("column \"%s\" of \"%s\" is of type %s, but the handler uses it as %s", name,
+					   row->name, format_type_be(attr->atttypid), format_type_be(type)),
+				errhint("Use the accessor for the column's type."));
+
+	caller = MemoryContextSwitchTo(row->call->job_context);
+	binding = palloc(sizeof(Binding));
+	*binding = (Binding){name, type, column, NULL, next};
+	if (OidIsValid(type) && row->kind != FLOW_ROW_MESSAGE)
+		binding->cast = flow_cast_prepare(type, -1, attr);
+	MemoryContextSwitchTo(caller);
+	return binding;
+}
+
+static inline const Binding *
+bind_column(const FlowRow *row, const char *name, Oid type)
+{
+	Binding **bucket = &unconstify(FlowRow *, row)->bindings[(uintptr_t) name % BINDING_BUCKETS];
+
+	for (Binding *binding = *bucket; binding != NULL; binding = binding->next)
+	{
+		if (likely(binding->name == name && binding->type == type))
+			return binding;
+	}
+	return *bucket = create_binding(row, name, type, *bucket);
+}
+
+static inline Datum
+read_column(const FlowRow *row, int column, bool *isnull)
+{
+	FlowCall *call = row->call;
+
+	if (row->kind == FLOW_ROW_MESSAGE)
+	{
+		const FlowVector *vector = &call->message->batch->columns[column];
+
+		*isnull = vector->nulls[call->message->row];
+		return vector->values[call->message->row];
+	}
+	if (row->kind == FLOW_ROW_STATE)
+	{
+		*isnull = flow_state_nulls(call->store, call->entry)[column];
+		return flow_state_values(call->store, call->entry)[column];
+	}
+	*isnull = row->nulls[column];
+	return row->values[column];
+}
+
+static inline Datum
+copy_value(const FlowRow *row, int column, Datum value)
+{
+	Form_pg_attribute attr = TupleDescAttr(row->desc, column);
+
+	return attr->attbyval ? value : datumCopy(value, false, attr->attlen);
+}
+
+bool
+flow_row_is_null(const FlowRow *row, const char *name)
+{
+	bool isnull;
+
+	read_column(row, bind_column(row, name, InvalidOid)->column, &isnull);
+	return isnull;
+}
+
+Datum
+flow_row_get(const FlowRow *row, const char *name, Oid type)
+{
+	int column = bind_column(row, name, type)->column;
+	bool isnull;
+	Datum value = read_column(row, column, &isnull);
+
+	if (unlikely(isnull))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("column \"%s\" of \"%s\" is NULL", name, row->name),
+				errhint("Test it with flow_is_null(), or give it a default."));
+
+	/* Setting a state's column frees its old value, which the handler may still hold. */
+	return row->kind == FLOW_ROW_STATE ? copy_value(row, column, value) : value;
+}
+
+static inline void
+write_column(FlowRow *row, int column, Datum value, bool isnull)
+{
+	if (likely(row->kind == FLOW_ROW_STATE))
+		flow_state_set(row->call->store, row->call->entry, column, value, isnull);
+	else if (row->kind == FLOW_ROW_OUTPUT)
+	{
+		row->values[column] = isnull ? 0 : copy_value(row, column, value);
+		row->nulls[column] = isnull;
+	}
+	else
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("a message is read-only"));
+}
+
+void
+flow_row_set(FlowRow *row, const char *name, Oid type, Datum value)
+{
+	const Binding *binding = bind_column(row, name, type);
+	bool isnull = false;
+
+	if (unlikely(binding->cast != NULL))
+		value = flow_cast(binding->cast, value, &isnull);
+	write_column(row, binding->column, value, isnull);
+}
+
+void
+flow_row_set_null(FlowRow *row, const char *name)
+{
+	write_column(row, bind_column(row, name, InvalidOid)->column, 0, true);
+}
+
+/* The handler may go on, and then builds a new state from the defaults. */
+void
+flow_row_clear_state(FlowRow *row)
+{
+	flow_state_clear(row->call->store, row->call->entry);
+	flow_state_open(row->call->store, row->call->entry);
+}
+
+void
+flow_row_clear_output(FlowRow *row)
+{
+	memset(row->nulls, true, row->desc->natts);
+}
+
+void
+flow_row_emit(const FlowRow *row, FlowOutput *output)
+{
+	for (int i = 0; row->kind != FLOW_ROW_OUTPUT && i < row->desc->natts; i++)
+		row->values[i] = read_column(row, i, &row->nulls[i]);
+	flow_outputs_add(row->call->outputs, output, row->desc, row->values, row->nulls);
+}

@@ -1,0 +1,22 @@
+/*
+ * row.h
+ *		Rows as C handlers see them.
+ */
+#ifndef FLOW_ROW_H
+#define FLOW_ROW_H
+
+#include "ops/call.h"
+
+typedef enum FlowRowKind
+{
+	FLOW_ROW_MESSAGE,
+	FLOW_ROW_STATE,
+	FLOW_ROW_OUTPUT,
+} FlowRowKind;
+
+extern FlowRow *flow_row_create(FlowCall *call, FlowRowKind kind, TupleDesc desc, const char *name);
+extern void flow_row_clear_state(FlowRow *row);
+extern void flow_row_clear_output(FlowRow *row);
+extern void flow_row_emit(const FlowRow *row, FlowOutput *output);
+
+#endif /* FLOW_ROW_H */
