@@ -1,0 +1,41 @@
+-- C functions for the rest of this script.  Their comments are in src/run/ and src/io/.
+
+CREATE FUNCTION flow.capture() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_capture';
+CREATE FUNCTION flow.require_reader() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_require_reader';
+CREATE FUNCTION flow.guard_state() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_guard_state';
+
+CREATE FUNCTION flow.invoke(action text, name text, args jsonb) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_invoke';
+CREATE FUNCTION flow.lock_pipeline(pipeline int) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_lock_pipeline';
+CREATE FUNCTION flow.announce(pipeline int, needs_workers boolean) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_announce';
+CREATE FUNCTION flow.adopt(class regclass, object oid) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_adopt';
+CREATE FUNCTION flow.worker_pid(owner regrole, pipeline int, workers int, ordinal int) RETURNS int
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_worker_pid';
+
+CREATE FUNCTION flow.close_inbox(source int) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_close_inbox';
+CREATE FUNCTION flow.declare_watermark(pipeline int, source int, up_to timestamptz) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_declare_watermark';
+CREATE FUNCTION flow.open_small_sources(pipeline int) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_open_small_sources';
+
+CREATE FUNCTION flow.expression_type(owner regrole, path text, row_type regtype, expression text,
+                                     OUT type regtype, OUT typmod int, OUT collation_id regcollation)
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_expression_type';
+CREATE FUNCTION flow.query_columns(owner regrole, path text, query text)
+    RETURNS TABLE (name name, type regtype, typmod int, collation_id regcollation)
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_query_columns';
+CREATE FUNCTION flow.execute_as(owner regrole, path text, statement text) RETURNS bigint
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_execute_as';
+CREATE FUNCTION flow.check_rights(owner regrole, path text, relation regclass, rights text)
+    RETURNS void STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_check_table_rights';
+CREATE FUNCTION flow.can_assign(from_type regtype, to_type regtype) RETURNS boolean
+    STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_can_assign';
+CREATE FUNCTION flow.can_be_key(type regtype) RETURNS boolean
+    STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_can_be_key';

@@ -1,0 +1,125 @@
+-- Small look-ups that the rest shares.
+--
+-- Like all the functions up to 70_api.sql, these run only as the extension's
+-- owner with search_path pinned, so a name cast to text comes out qualified.
+
+CREATE FUNCTION flow.fail(message text, hint text, condition text DEFAULT 'invalid_parameter_value')
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE USING MESSAGE = message, HINT = hint, ERRCODE = condition;
+END $$;
+
+CREATE FUNCTION flow.texts(list jsonb) RETURNS text[] IMMUTABLE
+    RETURN ARRAY(SELECT jsonb_array_elements_text(list));
+
+-- Names for a hint.
+CREATE FUNCTION flow.list(names text[]) RETURNS text IMMUTABLE
+    RETURN coalesce(nullif(array_to_string(names, ', '), ''), '(none)');
+
+-- The search_path setting for a part of a spec.  Temporary tables must not shadow others.
+CREATE FUNCTION flow.search_path(part jsonb) RETURNS text IMMUTABLE
+    RETURN array_to_string(
+        ARRAY(SELECT quote_ident(s) FROM jsonb_array_elements_text(part -> 'search_path') s)
+            || 'pg_temp'::text, ', ');
+
+CREATE FUNCTION flow.base_type(type regtype) RETURNS regtype STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE chain AS (
+        SELECT t.oid, t.typbasetype FROM pg_type t WHERE t.oid = type
+        UNION ALL
+        SELECT t.oid, t.typbasetype FROM pg_type t JOIN chain c ON t.oid = c.typbasetype)
+    SELECT oid FROM chain WHERE typbasetype = 0;
+END;
+
+CREATE FUNCTION flow.relation_of(row_type regtype) RETURNS regclass STABLE
+    RETURN (SELECT nullif(typrelid, 0) FROM pg_type WHERE oid = row_type);
+
+CREATE FUNCTION flow.row_type_of(relation regclass) RETURNS regtype STABLE
+    RETURN (SELECT reltype FROM pg_class WHERE oid = relation);
+
+CREATE FUNCTION flow.columns(relation regclass)
+RETURNS TABLE (num smallint, name text, type regtype, typmod int, collation_id regcollation,
+               required boolean, generated boolean, default_sql text) STABLE
+BEGIN ATOMIC
+    SELECT a.attnum, a.attname::text, a.atttypid, a.atttypmod, nullif(a.attcollation, 0),
+           a.attnotnull, a.attgenerated <> '',
+           CASE WHEN a.attidentity <> ''
+                THEN format('nextval(%L)', pg_get_serial_sequence(relation::text, a.attname))
+                ELSE pg_get_expr(d.adbin, d.adrelid) END
+    FROM pg_attribute a LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+    WHERE a.attrelid = relation AND a.attnum > 0 AND NOT a.attisdropped
+    ORDER BY a.attnum;
+END;
+
+CREATE FUNCTION flow.column_names(relation regclass) RETURNS text[] STABLE
+    RETURN ARRAY(SELECT name FROM flow.columns(relation));
+
+-- Empty if the table has no primary key, or a deferrable one.
+CREATE FUNCTION flow.primary_key(relation regclass) RETURNS text[] STABLE
+    RETURN ARRAY(SELECT a.attname::text
+                 FROM pg_constraint c, unnest(c.conkey) WITH ORDINALITY k (num, place), pg_attribute a
+                 WHERE c.conrelid = relation AND c.contype = 'p' AND NOT c.condeferrable
+                   AND (a.attrelid, a.attnum) = (relation, k.num)
+                 ORDER BY k.place);
+
+-- The row type of a queue, which its view selects from an array of; else NULL.
+CREATE FUNCTION flow.queue_type(relation regclass) RETURNS regtype STABLE
+    RETURN (SELECT t.typelem
+            FROM pg_trigger g
+            JOIN pg_rewrite r ON r.ev_class = g.tgrelid
+            JOIN pg_depend d ON (d.classid, d.objid) = ('pg_rewrite'::regclass, r.oid)
+            JOIN pg_type t ON (d.refclassid, d.refobjid) = ('pg_type'::regclass, t.oid)
+            WHERE g.tgrelid = relation AND g.tgfoid = 'flow.require_reader'::regproc
+              AND t.typelem <> 0
+            LIMIT 1);
+
+-- The pipeline of that name, if the caller may manage it.
+CREATE FUNCTION flow.find_pipeline(caller regrole, pipeline_name text) RETURNS flow.pipeline_status
+LANGUAGE plpgsql AS $$
+DECLARE
+    p flow.pipeline_status;
+BEGIN
+    SELECT * INTO p FROM flow.pipeline_status WHERE name = pipeline_name;
+    IF NOT FOUND THEN
+        PERFORM flow.fail(format('pipeline "%s" does not exist', pipeline_name),
+                          'Create it with flow.create_pipeline().', 'undefined_object');
+    ELSIF NOT pg_has_role(caller, p.owner, 'USAGE') THEN
+        PERFORM flow.fail(format('must be owner of pipeline "%s"', pipeline_name),
+                          'Use a role that has its owner''s privileges.', 'insufficient_privilege');
+    END IF;
+    RETURN p;
+END $$;
+
+-- The same, and keeps others from changing it.  Epochs go on; flow.lock_pipeline() stops those.
+CREATE FUNCTION flow.claim_pipeline(caller regrole, pipeline_name text) RETURNS flow.pipeline_status
+LANGUAGE plpgsql AS $$
+DECLARE
+    p flow.pipeline_status := flow.find_pipeline(caller, pipeline_name);
+BEGIN
+    PERFORM FROM flow.pipeline WHERE id = p.id FOR NO KEY UPDATE;
+    RETURN flow.find_pipeline(caller, pipeline_name);
+END $$;
+
+-- Locks a user's table.  A long wait in its queue would hold up all its writers, so this
+-- waits briefly and often.
+CREATE FUNCTION flow.lock_table(relation regclass, mode text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    setting text := current_setting('lock_timeout');
+    deadline timestamptz := clock_timestamp() + coalesce(nullif(setting::interval, '0'), '1 min');
+BEGIN
+    LOOP
+        BEGIN
+            PERFORM set_config('lock_timeout', '50ms', true);
+            EXECUTE format('LOCK TABLE %s IN %s MODE', relation, mode);
+            PERFORM set_config('lock_timeout', setting, true);
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            IF clock_timestamp() > deadline THEN
+                PERFORM flow.fail(format('could not lock %s to change its triggers', relation),
+                                  'Try again when its open transactions have ended.',
+                                  'lock_not_available');
+            END IF;
+        END;
+        PERFORM pg_sleep(0.15);
+    END LOOP;
+END $$;

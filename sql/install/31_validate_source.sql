@@ -1,0 +1,121 @@
+-- The validator: sources.
+
+CREATE FUNCTION flow.check_source_table(p flow.pipeline_status, source jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    relation pg_class := flow.find_relation(p.owner, source ->> 'from_table');
+    name text := relation.oid::regclass;
+    finite boolean := source -> 'finite';
+BEGIN
+    IF flow.queue_type(relation.oid) IS NOT NULL THEN
+        IF finite THEN
+            PERFORM flow.fail('a queue cannot be finite', 'Leave "finite" out.');
+        END IF;
+    ELSIF relation.relkind NOT IN ('r', 'p', 'v', 'm', 'f') THEN
+        PERFORM flow.fail(format('%s is not a table', name), 'Name a table or a queue.',
+                          'wrong_object_type');
+    ELSIF finite THEN
+        NULL;
+    ELSIF relation.relkind NOT IN ('r', 'p')
+          OR EXISTS (SELECT FROM pg_partition_tree(relation.oid) t JOIN pg_class c ON c.oid = t.relid
+                     WHERE c.relkind = 'f') THEN
+        PERFORM flow.fail(format('new rows of %s cannot be captured', name),
+                          'Name a local table, or read it once with finite => true.',
+                          'wrong_object_type');
+    ELSIF relation.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = relation.oid) THEN
+        PERFORM flow.fail(format('new rows of the tables that inherit from %s cannot be captured', name),
+                          'Add a source for each of them, or use a partitioned table.',
+                          'feature_not_supported');
+    ELSIF relation.relkind = 'p' AND relation.relispartition THEN
+        PERFORM flow.fail(format('%s is both partitioned and a partition', name),
+                          'Name the root of the partition tree.', 'feature_not_supported');
+    END IF;
+
+    PERFORM flow.check_rights(p.owner, flow.search_path(source), relation.oid,
+                              CASE WHEN finite THEN 'r' ELSE 'rt' END);
+END $$;
+
+CREATE FUNCTION flow.check_source_time(p flow.pipeline_status, source jsonb, row_type regtype)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    type regtype := (flow.expression_type(p.owner, flow.search_path(source), row_type,
+                                          source ->> 'event_time')).type;
+BEGIN
+    IF flow.base_type(type) NOT IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype) THEN
+        PERFORM flow.fail(format('event_time is of type %s', type),
+                          'Give a timestamptz, timestamp or date, such as to_timestamp(ms / 1000.0).',
+                          'datatype_mismatch');
+    ELSIF source ? 'event_time' AND NOT source ? 'out_of_orderness' THEN
+        PERFORM flow.fail('event_time needs out_of_orderness',
+                          'Say how far a row can be behind those before it, such as ''5 s''. '
+                          'With concurrent writers even DEFAULT now() is out of order.');
+    ELSIF NOT source ? 'event_time' AND source ?| '{out_of_orderness, idle_timeout}' THEN
+        PERFORM flow.fail('out_of_orderness and idle_timeout need event_time',
+                          'Name the column with the rows'' times, or leave those out.');
+    END IF;
+END $$;
+
+CREATE FUNCTION flow.compile_source(p flow.pipeline_status, name text, whole boolean) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    source jsonb := p.spec -> 'sources' -> name;
+    path text := flow.search_path(source);
+    declared text := coalesce(source ->> 'row_type', p.spec -> 'streams' -> name ->> 'row_type');
+    is_queue boolean := flow.queue_type(to_regclass(source ->> 'from_table')) IS NOT NULL;
+    finite boolean := source ? 'from_query' OR (source -> 'finite')::boolean;
+    row_type regtype;
+BEGIN
+    IF (source ? 'from_table') = (source ? 'from_query') THEN
+        PERFORM flow.fail('it needs either from_table or from_query', 'Give exactly one of them.');
+    ELSIF NOT source ?& '{backfill, finite}' THEN
+        PERFORM flow.fail('backfill and finite cannot be NULL', 'Give true or false.');
+    ELSIF finite AND NOT (source -> 'backfill')::boolean THEN
+        PERFORM flow.fail('a finite source with no backfill has no rows', 'Leave "backfill" out.');
+    ELSIF source ? 'from_table' THEN
+        PERFORM flow.check_source_table(p, source);
+    END IF;
+
+    row_type := flow.stream_type(p, name);
+    IF to_regtype(declared) <> row_type THEN
+        PERFORM flow.fail(format('its rows are of type %s, not %s', row_type, declared),
+                          'A table has its own row type. Leave the other out.', 'datatype_mismatch');
+    END IF;
+
+    PERFORM flow.check_assignable(c.name, c.type, flow.relation_of(row_type), row_type IS NOT NULL)
+    FROM flow.query_columns(p.owner, path, source ->> 'from_query') c;
+    PERFORM flow.check_source_time(p, source, row_type);
+    PERFORM flow.check_storable(row_type);
+
+    RETURN jsonb_strip_nulls(jsonb_build_object(
+        'search_path', path,
+        'table', source -> 'from_table',
+        'query', source -> 'from_query',
+        'row_type', row_type::text,
+        'queue', is_queue,
+        'backfill', NOT is_queue AND (source -> 'backfill')::boolean,
+        'finite', finite,
+        'event_time', source -> 'event_time',
+        'lag', flow.span(source, 'out_of_orderness', '0'),
+        'idle_timeout', flow.span(source, 'idle_timeout', '1 ms'),
+        'follows_clock', flow.follows_clock(source),
+        'fed_by_sink', EXISTS (SELECT FROM jsonb_each(p.spec -> 'sinks')
+                               WHERE value -> 'to_table' = source -> 'from_table')));
+END $$;
+
+-- Can its watermark move with no rows?
+CREATE FUNCTION flow.follows_clock(source jsonb) RETURNS boolean IMMUTABLE
+    RETURN source ? 'idle_timeout' OR NOT source ? 'event_time';
+
+-- A log's row has an array for each column, and must fit a page when they are all toasted.
+CREATE FUNCTION flow.check_storable(row_type regtype) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF cardinality(flow.column_names(flow.relation_of(row_type))) > 300 THEN
+        PERFORM flow.fail(format('%s has more than 300 columns', row_type),
+                          'Write the columns that are needed to a queue, and read that.',
+                          'too_many_columns');
+    END IF;
+    PERFORM flow.fail(format('column "%s" of type %s cannot be stored', c.name, c.type),
+                      'Read the table with a query that casts it.', 'feature_not_supported')
+    FROM flow.columns(flow.relation_of(row_type)) c JOIN pg_type t ON t.oid = flow.base_type(c.type)
+    WHERE t.typtype = 'p' OR (t.typarray = 0 AND t.typcategory <> 'A');
+END $$;

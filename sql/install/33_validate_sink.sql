@@ -1,0 +1,140 @@
+-- The validator: sinks, and the statements that they run.
+
+-- The statement that writes "flow_rows", a batch of the row type with a column "#row" for order.
+-- Columns that the stream has gained since the sink was checked, and the table lacks, are left out.
+CREATE FUNCTION flow.sink_statement(row_type regtype, target regclass, mode text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    primary_key text[] := flow.primary_key(target);
+    c record;
+BEGIN
+    -- A stream of the table's own row type has its serial column too, as NULL.
+    SELECT string_agg(quote_ident(name), ', ' ORDER BY num) AS names,
+           string_agg(value, ', ' ORDER BY num) AS vals,
+           string_agg(quote_ident(name), ', ') FILTER (WHERE in_key) AS key_names,
+           string_agg(key_value, ', ') FILTER (WHERE in_key) AS key_values,
+           string_agg(format('t.%I = r.%1$I::%s', name, type), ' AND ') FILTER (WHERE in_key) AS same_key,
+           string_agg(format('%I = excluded.%1$I', name), ', ') FILTER (WHERE NOT in_key AND NOT fixed) AS sets
+    INTO c
+    FROM (SELECT t.num, t.name, t.type, t.name = ANY (primary_key) AS in_key,
+                 t.required AND t.default_sql LIKE 'nextval(%' AS fixed,
+                 CASE WHEN t.required AND t.default_sql IS NOT NULL AND s.type = t.type
+                           AND (mode = 'append' OR t.name <> ALL (primary_key))
+                      THEN format('coalesce(r.%I, %s)', t.name, t.default_sql)
+                      ELSE format('r.%I', t.name) END AS value,
+                 format('r.%I::%s', t.name, format_type(t.type, t.typmod))
+                     || coalesce(' COLLATE ' || t.collation_id, '') AS key_value
+          FROM flow.columns(target) t JOIN flow.columns(flow.relation_of(row_type)) s USING (name)
+          WHERE NOT t.generated) shared;
+
+    RETURN CASE mode
+        WHEN 'append' THEN
+            format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM flow_rows r',
+                   target, c.names, c.vals)
+        WHEN 'upsert' THEN
+            format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM '
+                   '(SELECT DISTINCT ON (%s) * FROM flow_rows r ORDER BY %4$s, r."#row" DESC) r '
+                   'ON CONFLICT (%s) DO %s', target, c.names, c.vals, c.key_values, c.key_names,
+                   coalesce('UPDATE SET ' || c.sets, 'NOTHING'))
+        WHEN 'delete' THEN
+            format('DELETE FROM %s t USING flow_rows r WHERE %s', target, c.same_key)
+    END;
+END $$;
+
+-- An output's plan, with one sink or, if that is NULL, all of the stream's.
+CREATE FUNCTION flow.output_plan(p flow.pipeline_status, stream text, row_type regtype, sink text)
+RETURNS jsonb STABLE
+    RETURN jsonb_build_object(
+        'stream', stream,
+        'row_type', row_type::text,
+        'sinks', (SELECT jsonb_agg(jsonb_build_object('name', key, 'table', value -> 'to_table',
+                                                      'mode', value -> 'mode'))
+                  FROM jsonb_each(p.spec -> 'sinks')
+                  WHERE value ->> 'stream' = stream AND key = coalesce(sink, key)));
+
+CREATE FUNCTION flow.check_sink_table(p flow.pipeline_status, sink jsonb) RETURNS regclass
+LANGUAGE plpgsql AS $$
+DECLARE
+    relation pg_class := flow.find_relation(p.owner, sink ->> 'to_table');
+    target regclass := relation.oid;
+    mode text := sink ->> 'mode';
+BEGIN
+    IF relation.relkind NOT IN ('r', 'p', 'v')
+       OR EXISTS (SELECT FROM pg_partition_tree(target) t JOIN pg_class c ON c.oid = t.relid
+                  WHERE c.relkind = 'f') THEN
+        PERFORM flow.fail(format('%s is not a local table', target),
+                          'Only a table, view or queue of this database can be written exactly once.',
+                          'wrong_object_type');
+    ELSIF mode <> 'append' AND flow.primary_key(target) = '{}' THEN
+        PERFORM flow.fail(format('%s has no primary key', target),
+                          format('Add one, not deferrable: mode ''%s'' finds rows by it.', mode),
+                          'invalid_table_definition');
+    END IF;
+
+    PERFORM flow.fail(format('permission denied for table %s', target),
+                      format('Grant %s on it to %s.', privilege, p.owner), 'insufficient_privilege')
+    FROM unnest(CASE mode WHEN 'append' THEN '{INSERT}'
+                          WHEN 'upsert' THEN '{INSERT, UPDATE, SELECT}'
+                          ELSE '{DELETE, SELECT}' END::text[]) privilege
+    WHERE NOT CASE privilege WHEN 'DELETE' THEN has_table_privilege(p.owner, target, privilege)
+                             ELSE has_any_column_privilege(p.owner, target, privilege) END;
+    RETURN target;
+END $$;
+
+CREATE FUNCTION flow.check_sink_columns(row_type regtype, target regclass, mode text, is_new boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    primary_key text[] := flow.primary_key(target);
+    rows regclass := flow.relation_of(row_type);
+BEGIN
+    PERFORM flow.check_assignable(name, type, target, is_new) FROM flow.columns(rows)
+    WHERE mode <> 'delete' OR name = ANY (primary_key);
+
+    PERFORM flow.fail(format('the stream has no column "%s", which %s needs', name, target),
+                      format('Columns match by name, and the stream has: %s.',
+                             flow.list(flow.column_names(rows))), 'undefined_column')
+    FROM flow.columns(target)
+    WHERE name <> ALL (flow.column_names(rows))
+      AND (mode <> 'append' AND name = ANY (primary_key)
+           OR mode <> 'delete' AND required AND default_sql IS NULL
+              AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgtype & 7 = 7));
+END $$;
+
+-- A computation writes its outputs' sinks itself.  Only the sink of a source has a plan.
+CREATE FUNCTION flow.compile_sink(p flow.pipeline_status, name text, whole boolean) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    sink jsonb := p.spec -> 'sinks' -> name;
+    stream text := sink ->> 'stream';
+    row_type regtype;
+    target regclass;
+BEGIN
+    PERFORM flow.check_name('stream', stream);
+    PERFORM flow.check_choice('mode', sink ->> 'mode', '{append, upsert, delete}');
+    IF NOT sink ? 'to_table' THEN
+        PERFORM flow.fail('it needs to_table', 'Name the table that it writes.');
+    ELSIF sink -> 'to_table' = p.spec -> 'sources' -> stream -> 'from_table' AND sink ->> 'mode' = 'append'
+          AND NOT (p.spec -> 'sources' -> stream -> 'finite')::boolean THEN
+        PERFORM flow.fail('it would copy its source''s rows back to it for ever', 'Name another table.');
+    ELSIF whole THEN
+        PERFORM flow.check_written(p.spec, stream);
+    END IF;
+
+    target := flow.check_sink_table(p, sink);
+    row_type := flow.stream_type(p, stream);
+    IF row_type IS NOT NULL THEN
+        PERFORM flow.check_sink_columns(row_type, target, sink ->> 'mode', NOT EXISTS (
+            SELECT FROM flow.part t
+            WHERE t.pipeline = p.id AND t.plan @> jsonb_build_object('outputs', jsonb_build_array(
+                flow.output_plan(p, stream, row_type, compile_sink.name)))));
+    END IF;
+
+    IF NOT p.spec -> 'sources' ? stream THEN
+        RETURN NULL;
+    END IF;
+    RETURN jsonb_build_object(
+        'search_path', flow.search_path(sink),
+        'inputs', jsonb_build_array(flow.input_plan(p, stream, '{}', NULL)),
+        'outputs', jsonb_build_array(flow.output_plan(p, stream, row_type, name)),
+        'key', '[]'::jsonb, 'in_order', false, 'partitions', 1);
+END $$;

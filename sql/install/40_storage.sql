@@ -1,0 +1,274 @@
+-- The tables and triggers that flow makes for a pipeline.
+--
+-- They are not members of the extension, so pg_dump carries them with their
+-- rows.  They belong to the extension's owner: whoever owned a log could make
+-- producers run an index expression.
+
+CREATE FUNCTION flow.log_name(source int) RETURNS text IMMUTABLE RETURN 'flow.log_' || source;
+CREATE FUNCTION flow.timers_name(part int) RETURNS text IMMUTABLE RETURN 'flow.timers_' || part;
+
+-- The columns are those of a FlowChunk, in the order that chunk.c expects.
+CREATE FUNCTION flow.create_log(source int, owner regrole) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('CREATE TABLE %1$s (
+        "#position" bigint PRIMARY KEY,
+        "#rows" int NOT NULL,
+        "#spilled" bigint[],
+        "#arrival" timestamptz NOT NULL,
+        "#arrivals" timestamptz[],
+        "#time_column" text,
+        "#event_times" timestamptz[],
+        "#greatest" timestamptz NOT NULL,
+        "#lag" bigint NOT NULL,
+        "#watermark" timestamptz NOT NULL,
+        "#watermarks" timestamptz[],
+        "#unread_from" timestamptz,
+        "#idle" boolean NOT NULL,
+        "#ended" boolean NOT NULL);
+        ALTER TABLE %1$s ALTER "#arrivals" SET STORAGE EXTERNAL,
+            ALTER "#event_times" SET STORAGE EXTERNAL, ALTER "#watermarks" SET STORAGE EXTERNAL',
+        flow.log_name(source));
+    PERFORM flow.restrict_table(flow.log_name(source));
+    EXECUTE format('GRANT SELECT ("#position", "#rows", "#arrival") ON %s TO %s',
+                   flow.log_name(source), owner);
+END $$;
+
+-- Takes back what ALTER DEFAULT PRIVILEGES gave.
+CREATE FUNCTION flow.restrict_table(relation regclass) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    role text;
+BEGIN
+    FOR role IN SELECT DISTINCT coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC')
+                FROM pg_class c, aclexplode(c.relacl) a
+                WHERE c.oid = relation AND a.grantee <> c.relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', relation, role);
+    END LOOP;
+END $$;
+
+-- The stream columns of a log, with the types of their values.
+CREATE FUNCTION flow.log_columns(source int) RETURNS TABLE (name text, type regtype, element regtype) STABLE
+BEGIN ATOMIC
+    SELECT c.name, flow.base_type(t.typelem), t.typelem
+    FROM flow.columns(to_regclass(flow.log_name(source))) c JOIN pg_type t ON t.oid = c.type
+    WHERE c.num > 14;
+END;
+
+-- Arrays hold base types, as those of a domain would block its changes.  Arrays do
+-- not nest, so an array type gets a domain of flow's own.  Chunks come compressed.
+CREATE FUNCTION flow.add_log_column(source int, name text, type regtype) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    element text := type;
+BEGIN
+    IF (SELECT typarray = 0 FROM pg_type WHERE oid = type) THEN
+        element := format('%s_%s', flow.log_name(source), nextval('flow.object_id'));
+        EXECUTE format('CREATE DOMAIN %s AS %s', element, type);
+    END IF;
+    EXECUTE format('ALTER TABLE %s ADD %I %s[], ALTER %2$I SET STORAGE EXTERNAL',
+                   flow.log_name(source), name, format_type(element::regtype, -1));
+END $$;
+
+CREATE FUNCTION flow.drop_log_column(source int, name text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    c record;
+BEGIN
+    SELECT * INTO c FROM flow.log_columns(source) l WHERE l.name = drop_log_column.name;
+    EXECUTE format('ALTER TABLE %s DROP %I', flow.log_name(source), name);
+    IF c.element <> c.type THEN
+        EXECUTE format('DROP DOMAIN %s', c.element);
+    END IF;
+END $$;
+
+-- Does the source have rows that a reader has yet to get?
+CREATE FUNCTION flow.has_unread_rows(source int) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.close_inbox(source);
+    RETURN (SELECT s.has_held
+                   OR (flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END)).messages > 0
+            FROM flow.source_status s WHERE s.id = source);
+END $$;
+
+-- Gives a log the columns that its row type has now.
+CREATE FUNCTION flow.update_log(source int, row_type regtype, after_rename boolean DEFAULT false)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    rows regclass := flow.relation_of(row_type);
+    c record;
+BEGIN
+    FOR c IN SELECT l.name, r.name IS NULL AS is_gone
+             FROM flow.log_columns(source) l LEFT JOIN flow.columns(rows) r USING (name)
+             WHERE l.type IS DISTINCT FROM flow.base_type(r.type)
+    LOOP
+        IF c.is_gone AND after_rename THEN
+            EXECUTE format('ALTER TABLE %s RENAME %I TO %I', flow.log_name(source), c.name,
+                           (SELECT name FROM flow.columns(rows)
+                            EXCEPT SELECT name FROM flow.log_columns(source)));
+        ELSIF NOT c.is_gone AND flow.has_unread_rows(source) THEN
+            PERFORM flow.fail(format('unread rows have the old type of column "%s"', c.name),
+                              'Let the pipeline catch up first.', 'object_in_use');
+        ELSE
+            PERFORM flow.drop_log_column(source, c.name);
+        END IF;
+    END LOOP;
+
+    PERFORM flow.check_storable(row_type);
+    PERFORM flow.add_log_column(source, name, flow.base_type(type)) FROM flow.columns(rows)
+    WHERE name NOT IN (SELECT name FROM flow.log_columns(source));
+
+    PERFORM flow.adopt('pg_class', flow.log_name(source)::regclass);
+    PERFORM flow.adopt('pg_type', element) FROM flow.log_columns(source) WHERE element <> type;
+END $$;
+
+CREATE FUNCTION flow.drop_log(source int) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.drop_log_column(source, name) FROM flow.log_columns(source) WHERE element <> type;
+    EXECUTE format('DROP TABLE %s', flow.log_name(source));
+END $$;
+
+-- One row for each key with timers, in the layout that timers.c expects.  Keys may be
+-- NULL or long, so they are found by hash.
+CREATE FUNCTION flow.create_timers(part int, key jsonb, owner regrole) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('CREATE TABLE %1$s (
+        due timestamptz NOT NULL,
+        hash int NOT NULL,
+        trigger_times timestamptz[] NOT NULL,
+        event_times timestamptz[]%3$s) WITH (fillfactor = 70);
+        ALTER TABLE %1$s REPLICA IDENTITY FULL;
+        CREATE INDEX timers_%2$s_hash ON %1$s (hash);
+        CREATE INDEX timers_%2$s_due ON %1$s (due, hash)',
+        flow.timers_name(part), part,
+        (SELECT string_agg(format(', key_%s %s', place,
+                                  format_type(flow.base_type((k ->> 'type')::regtype), -1)), '' ORDER BY place)
+         FROM jsonb_array_elements(key) WITH ORDINALITY e (k, place)));
+    PERFORM flow.restrict_table(flow.timers_name(part));
+    EXECUTE format('GRANT SELECT ON %s TO %s', flow.timers_name(part), owner);
+END $$;
+
+CREATE FUNCTION flow.has_timers(part int) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    answer boolean := false;
+BEGIN
+    IF to_regclass(flow.timers_name(part)) IS NOT NULL THEN
+        EXECUTE format('SELECT EXISTS (SELECT FROM %s)', flow.timers_name(part)) INTO answer;
+    END IF;
+    RETURN answer;
+END $$;
+
+CREATE FUNCTION flow.drop_timers(part int) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF to_regclass(flow.timers_name(part)) IS NOT NULL THEN
+        EXECUTE format('DROP TABLE %s', flow.timers_name(part));
+    END IF;
+END $$;
+
+-- The "!" makes a part's trigger fire before the table's own.
+CREATE FUNCTION flow.trigger_name(part flow.part) RETURNS text IMMUTABLE
+    RETURN CASE part.kind WHEN 'source' THEN '!flow_capture_' ELSE '!flow_guard_' END || part.id;
+
+-- Where the part's trigger is, whatever that is now called; NULL if it has none.
+CREATE FUNCTION flow.trigger_table(part flow.part) RETURNS regclass STABLE
+    RETURN (SELECT min(tgrelid) FROM pg_trigger
+            WHERE tgname = flow.trigger_name(part)::name AND tgparentid = 0
+              AND tgfoid IN ('flow.capture'::regproc, 'flow.guard_state'::regproc));
+
+-- Capture on a source, or the guard on a state table.  The lock waits out writers that would miss it.
+CREATE FUNCTION flow.add_trigger(part flow.part, relation regclass) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    relkind "char" := (SELECT relkind FROM pg_class WHERE oid = relation);
+BEGIN
+    PERFORM flow.lock_table(relation, 'SHARE ROW EXCLUSIVE');
+    EXECUTE format(
+        CASE WHEN part.kind <> 'source' THEN
+                 'CREATE TRIGGER %I BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
+                 'FOR EACH STATEMENT EXECUTE FUNCTION flow.guard_state()'
+             ELSE 'CREATE TRIGGER %I '
+                 || CASE relkind WHEN 'v' THEN 'INSTEAD OF INSERT' WHEN 'p' THEN 'AFTER INSERT OR DELETE'
+                                 ELSE 'AFTER INSERT' END
+                 || ' ON %s FOR EACH ROW EXECUTE FUNCTION flow.capture()' END,
+        flow.trigger_name(part), relation);
+    IF relkind <> 'v' THEN
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', relation, flow.trigger_name(part));
+    END IF;
+END $$;
+
+CREATE FUNCTION flow.drop_trigger(part flow.part) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    relation regclass := flow.trigger_table(part);
+BEGIN
+    IF relation IS NOT NULL THEN
+        PERFORM flow.lock_table(relation, 'ACCESS EXCLUSIVE');
+        EXECUTE format('DROP TRIGGER %I ON %s', flow.trigger_name(part), relation);
+    END IF;
+END $$;
+
+-- Raises if a table, or a partition of it, has lost the part's trigger or has it turned down.
+CREATE FUNCTION flow.check_trigger(part flow.part, relation regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.fail(
+        format('%s "%s" needs trigger %I on %s', part.kind, part.name, flow.trigger_name(part), c.oid::regclass),
+        CASE WHEN g.oid IS NULL THEN 'Without it rows are missed. Call flow.reset_pipeline() to start over.'
+             ELSE format('Keep it on with ALTER TABLE %s ENABLE ALWAYS TRIGGER %I.', c.oid::regclass,
+                         flow.trigger_name(part)) END,
+        'object_not_in_prerequisite_state')
+    FROM (SELECT relation UNION SELECT relid FROM pg_partition_tree(relation)) t (relid)
+    JOIN pg_class c ON c.oid = t.relid
+    LEFT JOIN pg_trigger g ON g.tgrelid = c.oid AND g.tgname = flow.trigger_name(part)::name
+                          AND g.tgfoid IN ('flow.capture'::regproc, 'flow.guard_state'::regproc)
+    WHERE g.oid IS NULL OR (g.tgenabled <> 'A' AND c.relkind <> 'v');
+END $$;
+
+-- For the intake.  The table that has the source's name may not be the one that was captured.
+CREATE FUNCTION flow.check_capture(source int) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.check_trigger(p, to_regclass(p.plan ->> 'table'))
+    FROM flow.part p WHERE p.id = source AND NOT (p.plan -> 'finite')::boolean;
+END $$;
+
+CREATE FUNCTION flow.drop_part(part flow.part) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM flow.part t WHERE t.id = part.id;
+    DELETE FROM flow.failure f WHERE f.part = drop_part.part.id;
+    PERFORM flow.drop_trigger(part);
+    PERFORM flow.drop_timers(part.id);
+    IF part.kind = 'source' THEN
+        PERFORM flow.drop_log(part.id);
+    END IF;
+END $$;
+
+-- Makes a row type for each query that has none.  Until it is read, the query may change.
+CREATE FUNCTION flow.create_query_types(p flow.pipeline_status) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    source record;
+    type text;
+BEGIN
+    FOR source IN SELECT * FROM jsonb_each(p.spec -> 'sources') WHERE value ? 'from_query' LOOP
+        type := format('flow.row_%s_%s', p.id, left(md5(source.key), 16));
+        IF to_regtype(type) IS NOT NULL AND NOT EXISTS (
+               SELECT FROM flow.source_status WHERE pipeline = p.id AND name = source.key AND opened) THEN
+            EXECUTE format('DROP TYPE %s', type);
+        END IF;
+        IF flow.stream_type(p, source.key) IS NULL THEN
+            EXECUTE format('CREATE TYPE %s AS (%s)', type, (
+                SELECT string_agg(format('%I %s', c.name, format_type(c.type, c.typmod))
+                                  || coalesce(' COLLATE ' || c.collation_id, ''), ', ')
+                FROM flow.query_columns(p.owner, flow.search_path(source.value),
+                                        source.value ->> 'from_query') c));
+        END IF;
+        PERFORM flow.adopt('pg_type', to_regtype(type));
+    END LOOP;
+END $$;
+
+CREATE FUNCTION flow.drop_query_types(pipeline int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    type regtype;
+BEGIN
+    FOR type IN SELECT oid FROM pg_type
+                WHERE typnamespace = 'flow'::regnamespace AND typname ~ format('^row_%s_', pipeline)
+    LOOP
+        EXECUTE format('DROP TYPE %s', type);
+    END LOOP;
+END $$;

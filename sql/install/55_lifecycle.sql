@@ -1,0 +1,266 @@
+-- A pipeline's states.  The keeper (src/run/keeper.c) makes the moves that wait for jobs.
+
+-- The version is a time, so that a worker cannot mistake a new pipeline for one with the same id.
+CREATE FUNCTION flow.enter_state(pipeline_id int, new_state text, stop_when_idle boolean DEFAULT false)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    runs boolean := new_state IN ('working', 'draining', 'pausing');
+BEGIN
+    UPDATE flow.pipeline
+    SET state = new_state, until_idle = stop_when_idle,
+        version = greatest(version + 1, extract(epoch FROM clock_timestamp()) * 1e6)
+    WHERE id = pipeline_id;
+
+    INSERT INTO flow.started SELECT pipeline_id, oid FROM pg_database WHERE runs AND datname = current_database()
+    ON CONFLICT (pipeline) DO UPDATE SET database = excluded.database;
+    PERFORM flow.announce(pipeline_id, runs);
+END $$;
+
+CREATE FUNCTION flow.is_finite(pipeline_id int) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM flow.part
+                       WHERE pipeline = pipeline_id AND kind = 'source' AND NOT (plan -> 'finite')::boolean);
+END $$;
+
+-- Have all sources ended, and all jobs finished with them?
+CREATE FUNCTION flow.is_done(pipeline_id int) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM flow.source WHERE pipeline = pipeline_id AND NOT ended)
+       AND NOT EXISTS (SELECT FROM flow.part p JOIN flow.job j ON j.part = p.id
+                       WHERE p.pipeline = pipeline_id AND NOT j.done);
+END $$;
+
+-- Has all that is in the logs been read?  A job reads nothing until all its inputs are open.
+CREATE FUNCTION flow.is_drained(pipeline_id int) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NOT EXISTS (
+        SELECT FROM flow.source s JOIN flow.cursor c ON c.source = s.id
+        WHERE s.pipeline = pipeline_id
+        GROUP BY c.part HAVING bool_and(s.opened) AND bool_or(c.position < s.position));
+END $$;
+
+CREATE FUNCTION flow.can_connect(owner regrole) RETURNS boolean STABLE
+    RETURN EXISTS (SELECT FROM pg_roles
+                   WHERE oid = owner AND rolcanlogin AND has_database_privilege(oid, current_database(), 'CONNECT'));
+
+CREATE FUNCTION flow.start(p flow.pipeline_status, until_idle boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF p.state = 'completed' THEN
+        RAISE NOTICE 'pipeline "%" is completed', p.name
+            USING HINT = 'Call flow.reset_pipeline() to run it again.';
+    ELSIF p.state = 'working' THEN
+        -- A plain start outlasts an earlier until_idle.
+        PERFORM flow.enter_state(p.id, 'working') WHERE p.until_idle AND NOT until_idle;
+    ELSIF NOT flow.can_connect(p.owner) THEN
+        PERFORM flow.fail(format('the owner of pipeline "%s" cannot connect to this database', p.name),
+                          format('Workers connect as %s. Give it LOGIN and CONNECT; it needs no password.', p.owner),
+                          'insufficient_privilege');
+    ELSE
+        PERFORM flow.lock_pipeline(p.id);
+        PERFORM flow.install(p);
+        PERFORM flow.warn_of_unread(p);
+        PERFORM flow.open_small_sources(p.id);
+        PERFORM flow.enter_state(p.id, 'working', until_idle);
+    END IF;
+END $$;
+
+-- For flow.run_pipeline().  The new version makes workers drop what they have cached.
+CREATE FUNCTION flow.begin_run(caller regrole, pipeline_name text) RETURNS flow.pipeline
+LANGUAGE plpgsql AS $$
+DECLARE
+    p flow.pipeline_status := flow.claim_pipeline(caller, pipeline_name);
+BEGIN
+    IF p.state = 'working' THEN
+        PERFORM flow.fail(format('pipeline "%s" is working', p.name),
+                          'Wait for it with CALL flow.wait(), or pause it first.',
+                          'object_not_in_prerequisite_state');
+    END IF;
+    PERFORM flow.lock_pipeline(p.id);
+    PERFORM flow.install(p);
+    PERFORM flow.warn_of_unread(p) WHERE p.state = 'unknown';
+    PERFORM flow.enter_state(p.id, CASE WHEN p.state IN ('pausing', 'paused') THEN 'paused' ELSE 'stopped' END);
+    RETURN (SELECT t FROM flow.pipeline t WHERE id = p.id);
+END $$;
+
+CREATE FUNCTION flow.end_run(pipeline_id int) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.enter_state(pipeline_id, 'completed') WHERE flow.is_done(pipeline_id);
+END $$;
+
+-- For flow.wait().  A pipeline is "ready" if it can be asked whether it has caught up.
+CREATE FUNCTION flow.wait_status(caller regrole, pipeline_name text, wanted text, OUT id int,
+                                 OUT state text, OUT running boolean, OUT ready boolean, OUT installed bigint)
+LANGUAGE plpgsql AS $$
+DECLARE
+    p flow.pipeline_status := flow.find_pipeline(caller, pipeline_name);
+BEGIN
+    IF wanted IS NOT NULL THEN
+        PERFORM flow.check_choice('state', wanted,
+                                  '{unknown, working, draining, stopped, pausing, paused, completed}');
+    END IF;
+    id := p.id;
+    state := p.state;
+    running := p.state IN ('working', 'draining', 'pausing');
+    ready := p.state <> 'unknown';
+    installed := p.installed;
+END $$;
+
+CREATE FUNCTION flow.record_failure(pipeline_id int, of_version bigint, task_part int, task_partition int,
+                                    began timestamptz, code text, error_text text, error_detail text,
+                                    error_hint text, error_context text, description text, is_transient boolean)
+RETURNS void
+BEGIN ATOMIC
+    INSERT INTO flow.failure AS f
+    SELECT id, task_part, task_partition, began, code, error_text, error_detail, error_hint,
+           coalesce(error_context, ''), description::jsonb, is_transient, 1
+    FROM flow.pipeline WHERE id = pipeline_id AND version = of_version
+    ON CONFLICT (pipeline, part, partition) DO UPDATE
+    SET (at, sqlstate, error, detail, hint, context, message, transient, attempts)
+      = (began, code, error_text, error_detail, error_hint, excluded.context, excluded.message,
+         is_transient, f.attempts + 1);
+END;
+
+CREATE FUNCTION flow.skip(p flow.pipeline_status, computation text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.lock_pipeline(p.id);
+    WITH blocked AS (
+        DELETE FROM flow.failure f USING flow.part t
+        WHERE t.id = f.part AND t.pipeline = p.id AND t.name = computation
+          AND f.message IS NOT NULL AND NOT f.transient
+        RETURNING f.*)
+    UPDATE flow.job j SET skip = b.error FROM blocked b WHERE (j.part, j.partition) = (b.part, b.partition);
+    IF NOT FOUND THEN
+        PERFORM flow.fail(format('no message blocks computation "%s" of pipeline "%s"', computation, p.name),
+                          'See flow.errors for those that do.', 'object_not_in_prerequisite_state');
+    END IF;
+    PERFORM flow.enter_state(p.id, p.state, p.until_idle);
+END $$;
+
+CREATE FUNCTION flow.advance(p flow.pipeline_status, source_name text, up_to timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    source jsonb := p.spec -> 'sources' -> source_name;
+    id int := (SELECT t.id FROM flow.part t WHERE t.pipeline = p.id AND t.name = source_name);
+BEGIN
+    IF source IS NULL THEN
+        PERFORM flow.fail(format('pipeline "%s" has no source "%s"', p.name, source_name),
+                          format('Its sources are: %s.', flow.list(ARRAY(SELECT jsonb_object_keys(p.spec -> 'sources')))),
+                          'undefined_object');
+    ELSIF NOT source ? 'event_time' THEN
+        PERFORM flow.fail(format('source "%s" has no event_time', source_name),
+                          'Its watermark follows the clock by itself.');
+    ELSIF up_to IS NULL THEN
+        PERFORM flow.fail('up_to cannot be NULL', 'Give the time that no further row will be before.',
+                          'null_value_not_allowed');
+    ELSIF source ? 'from_query' OR (source -> 'finite')::boolean THEN
+        RETURN;  -- its end says more
+    ELSIF id IS NULL THEN
+        p := flow.claim_pipeline(p.owner, p.name);
+        id := flow.install_source(p, source_name, flow.compile_part(p, 'source', source_name, false), false);
+        PERFORM flow.watch_ddl(p.id);
+    END IF;
+    PERFORM flow.declare_watermark(p.id, id, up_to);
+END $$;
+
+CREATE FUNCTION flow.warn_of_filled_sinks(p flow.pipeline_status) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    sink record;
+BEGIN
+    FOR sink IN SELECT key AS name, to_regclass(value ->> 'to_table') AS target, flow.search_path(value) AS path
+                FROM jsonb_each(p.spec -> 'sinks') WHERE value ->> 'mode' = 'append'
+    LOOP
+        CONTINUE WHEN has_any_column_privilege(p.owner, sink.target, 'SELECT') IS NOT true;
+        IF flow.execute_as(p.owner, sink.path, format('SELECT FROM %s LIMIT 1', sink.target)) > 0 THEN
+            RAISE WARNING 'table % of sink "%" holds rows', sink.target, sink.name
+                USING HINT = 'The next start appends to them. Empty the table if it would repeat them.';
+        END IF;
+    END LOOP;
+END $$;
+
+-- A queue's rows are nowhere else, so it keeps its inbox.  If its log has unread rows it
+-- keeps that too, with its readers' places in it.
+CREATE FUNCTION flow.reset_queue(source_id int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    s flow.source_status;
+BEGIN
+    SELECT * INTO s FROM flow.source_status WHERE id = source_id;
+    IF s.has_held OR (flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END)).messages
+                     > (flow.backlog(s.id, s.position)).messages THEN
+        RETURN;
+    END IF;
+    EXECUTE format('DELETE FROM %s WHERE "#position" >= 0', flow.log_name(s.id));
+    DELETE FROM flow.source WHERE id = s.id;
+    INSERT INTO flow.source (id, pipeline, relation) VALUES (s.id, s.pipeline, s.relation);
+END $$;
+
+CREATE FUNCTION flow.reset(p flow.pipeline_status, clear_state boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF clear_state IS NULL THEN
+        PERFORM flow.fail('clear_state cannot be NULL',
+                          'Give true to empty the state tables, or false to keep them.', 'null_value_not_allowed');
+    ELSIF p.state IN ('working', 'draining', 'pausing') THEN
+        PERFORM flow.fail(format('pipeline "%s" is %s', p.name, p.state),
+                          'Stop or pause it, and wait for that state with CALL flow.wait().',
+                          'object_not_in_prerequisite_state');
+    END IF;
+    PERFORM flow.lock_pipeline(p.id);
+    PERFORM flow.unwatch_ddl(p.id);
+
+    PERFORM CASE WHEN (t.plan -> 'queue')::boolean THEN flow.reset_queue(t.id) ELSE flow.drop_part(t) END
+    FROM flow.part t WHERE t.pipeline = p.id AND t.kind = 'source';
+    PERFORM CASE WHEN EXISTS (SELECT FROM flow.cursor c WHERE c.part = t.id)
+                 THEN flow.drop_timers(t.id) ELSE flow.drop_part(t) END
+    FROM flow.part t WHERE t.pipeline = p.id AND t.kind <> 'source';
+    UPDATE flow.job
+    SET (skip, watermark, await_event, await_clock, done, messages_in, messages_out, late_messages,
+         timers_fired, dead_letters)
+      = (DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT)
+    WHERE part IN (SELECT id FROM flow.part WHERE pipeline = p.id);
+    DELETE FROM flow.failure WHERE pipeline = p.id;
+
+    PERFORM flow.execute_as(p.owner, flow.search_path(value), format('DELETE FROM %s', to_regclass(value ->> 'state')))
+    FROM jsonb_each(p.spec -> 'computations') WHERE clear_state AND to_regclass(value ->> 'state') IS NOT NULL;
+
+    PERFORM flow.warn_of_filled_sinks(p);
+    PERFORM flow.watch_ddl(p.id);
+    PERFORM flow.enter_state(p.id, 'unknown');
+END $$;
+
+-- Where flow.invoke() leads.  Anyone can choose the arguments but the caller.
+CREATE FUNCTION flow.dispatch(caller regrole, action text, name text, args jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    p flow.pipeline_status;
+BEGIN
+    IF action = 'create_pipeline' THEN
+        PERFORM flow.define_pipeline(caller, name, args);
+    ELSIF action = 'create_queue' THEN
+        PERFORM flow.check_name('queue', name);
+        PERFORM flow.define_queue(caller, name, args);
+    ELSIF action = 'find_pipeline' THEN
+        PERFORM flow.find_pipeline(caller, name);
+    ELSIF action = 'advance_watermark' THEN
+        PERFORM flow.advance(flow.find_pipeline(caller, name), args ->> 'source', (args ->> 'up_to')::timestamptz);
+    ELSIF action <> 'drop_pipeline' OR (args ->> 'if_exists')::boolean IS NOT true
+          OR EXISTS (SELECT FROM flow.pipeline t WHERE t.name = dispatch.name) THEN
+        p := flow.claim_pipeline(caller, name);
+        CASE action
+        WHEN 'add_stream', 'add_source', 'add_computation', 'add_input', 'add_sink' THEN
+            PERFORM flow.define_part(p, substr(action, 5), args);
+        WHEN 'remove' THEN
+            PERFORM flow.remove_part(p, args ->> 'name');
+        WHEN 'drop_pipeline' THEN
+            PERFORM flow.destroy_pipeline(p);
+        WHEN 'start_pipeline' THEN
+            PERFORM flow.start(p, (args ->> 'until_idle')::boolean IS true);
+        WHEN 'stop_pipeline' THEN
+            PERFORM flow.enter_state(p.id, 'draining') WHERE p.state IN ('working', 'pausing', 'paused');
+        WHEN 'pause_pipeline' THEN
+            PERFORM flow.enter_state(p.id, 'pausing') WHERE p.state IN ('working', 'draining');
+        WHEN 'reset_pipeline' THEN
+            PERFORM flow.reset(p, (args ->> 'clear_state')::boolean);
+        WHEN 'skip_message' THEN
+            PERFORM flow.skip(p, args ->> 'computation');
+        END CASE;
+    END IF;
+END $$;

@@ -1,0 +1,82 @@
+-- Defining and running pipelines: docs/reference.md describes these.
+--
+-- They run as the caller, to see the caller's search path.  Bodies in this
+-- form are resolved now, so that path cannot redirect them.
+
+CREATE FUNCTION flow.create_pipeline(p text, workers int DEFAULT 2, parameters jsonb DEFAULT '{}')
+RETURNS void
+    RETURN flow.invoke('create_pipeline', p, jsonb_build_object('workers', workers, 'parameters', parameters));
+
+CREATE FUNCTION flow.drop_pipeline(p text, if_exists boolean DEFAULT false) RETURNS void
+    RETURN flow.invoke('drop_pipeline', p, jsonb_build_object('if_exists', if_exists));
+
+CREATE FUNCTION flow.add_stream(p text, name text, row_type regtype) RETURNS void
+    RETURN flow.invoke('add_stream', p, jsonb_build_object(
+        'name', name, 'search_path', current_schemas(false), 'row_type', row_type::oid));
+
+CREATE FUNCTION flow.add_source(
+    p text, name text, from_table regclass DEFAULT NULL, from_query text DEFAULT NULL,
+    row_type regtype DEFAULT NULL, event_time text DEFAULT NULL, out_of_orderness interval DEFAULT NULL,
+    idle_timeout interval DEFAULT NULL, backfill boolean DEFAULT true, finite boolean DEFAULT false)
+RETURNS void SET intervalstyle = postgres
+    RETURN flow.invoke('add_source', p, jsonb_build_object(
+        'name', name, 'search_path', current_schemas(false), 'from_table', from_table::oid,
+        'from_query', from_query, 'row_type', row_type::oid, 'event_time', event_time,
+        'out_of_orderness', out_of_orderness, 'idle_timeout', idle_timeout, 'backfill', backfill,
+        'finite', finite));
+
+CREATE FUNCTION flow.add_computation(
+    p text, name text, inputs text[] DEFAULT NULL, group_by text[] DEFAULT NULL,
+    outputs text[] DEFAULT NULL, state regclass DEFAULT NULL, on_message text DEFAULT NULL,
+    on_timer text DEFAULT NULL, timers text DEFAULT 'event_time', in_order boolean DEFAULT false,
+    partitions int DEFAULT NULL, parameters jsonb DEFAULT NULL)
+RETURNS void
+    RETURN flow.invoke('add_computation', p, jsonb_build_object(
+        'name', name, 'search_path', current_schemas(false), 'inputs', inputs, 'group_by', group_by,
+        'outputs', outputs, 'state', state::oid, 'on_message', on_message, 'on_timer', on_timer,
+        'timers', timers, 'in_order', in_order, 'partitions', partitions, 'parameters', parameters));
+
+CREATE FUNCTION flow.add_input(p text, computation text, stream text, group_by text[] DEFAULT NULL,
+                               on_message text DEFAULT NULL)
+RETURNS void
+    RETURN flow.invoke('add_input', p, jsonb_build_object(
+        'name', computation, 'search_path', current_schemas(false), 'stream', stream,
+        'group_by', group_by, 'on_message', on_message));
+
+CREATE FUNCTION flow.add_sink(p text, stream text, to_table regclass DEFAULT NULL,
+                              mode text DEFAULT 'append', name text DEFAULT NULL)
+RETURNS void
+    RETURN flow.invoke('add_sink', p, jsonb_build_object(
+        'name', name, 'search_path', current_schemas(false), 'stream', stream,
+        'to_table', to_table::oid, 'mode', mode));
+
+CREATE FUNCTION flow.remove(p text, name text) RETURNS void
+    RETURN flow.invoke('remove', p, jsonb_build_object('name', name));
+
+CREATE FUNCTION flow.create_queue(name text, row_type regtype) RETURNS void
+    RETURN flow.invoke('create_queue', name, jsonb_build_object(
+        'search_path', current_schemas(false), 'row_type', row_type::oid));
+
+CREATE FUNCTION flow.start_pipeline(p text, until_idle boolean DEFAULT false) RETURNS void
+    RETURN flow.invoke('start_pipeline', p, jsonb_build_object('until_idle', until_idle));
+
+CREATE FUNCTION flow.stop_pipeline(p text) RETURNS void
+    RETURN flow.invoke('stop_pipeline', p, '{}');
+
+CREATE FUNCTION flow.pause_pipeline(p text) RETURNS void
+    RETURN flow.invoke('pause_pipeline', p, '{}');
+
+CREATE FUNCTION flow.reset_pipeline(p text, clear_state boolean) RETURNS void
+    RETURN flow.invoke('reset_pipeline', p, jsonb_build_object('clear_state', clear_state));
+
+CREATE FUNCTION flow.advance_watermark(p text, source text, up_to timestamptz) RETURNS void
+    RETURN flow.invoke('advance_watermark', p, jsonb_build_object('source', source, 'up_to', up_to));
+
+CREATE FUNCTION flow.skip_message(p text, computation text) RETURNS void
+    RETURN flow.invoke('skip_message', p, jsonb_build_object('computation', computation));
+
+CREATE FUNCTION flow.run_pipeline(p text, clock timestamptz DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_run_pipeline';
+
+CREATE PROCEDURE flow.wait(p text, state text DEFAULT NULL, timeout interval DEFAULT '1 min')
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_wait';

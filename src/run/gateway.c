@@ -1,0 +1,84 @@
+/*
+ * gateway.c
+ *		What the PL/pgSQL part of the extension needs from C.
+ *
+ * Its code runs as the extension's owner, and is not executable by others.
+ * flow.invoke() is the way in: unlike a SECURITY DEFINER function, it can tell
+ * that code who is calling.
+ */
+#include "postgres.h"
+
+#include "base/catalog.h"
+#include "base/lock.h"
+#include "base/signal.h"
+#include "catalog/dependency.h"
+#include "catalog/pg_extension.h"
+#include "commands/extension.h"
+
+/* flow.invoke(action, name, args) */
+PG_FUNCTION_INFO_V1(flow_invoke);
+Datum
+flow_invoke(PG_FUNCTION_ARGS)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		flow_sql("SELECT flow.dispatch($1, $2, $3, $4)", flow_arg_oid(GetUserId()),
+				 (FlowArg){TEXTOID, PG_GETARG_DATUM(0), PG_ARGISNULL(0)},
+				 (FlowArg){TEXTOID, PG_GETARG_DATUM(1), PG_ARGISNULL(1)},
+				 (FlowArg){JSONBOID, PG_GETARG_DATUM(2), PG_ARGISNULL(2)});
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		/* An error with a hint is meant for the user, and flow's call stack would bury it. */
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+		FlushErrorState();
+		if (error->hint != NULL)
+			error->context = NULL;
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+	PG_RETURN_VOID();
+}
+
+/* flow.lock_pipeline(id): waits for the running epochs, and keeps new ones out. */
+PG_FUNCTION_INFO_V1(flow_lock_pipeline);
+Datum
+flow_lock_pipeline(PG_FUNCTION_ARGS)
+{
+	flow_lock(FLOW_LOCK_PIPELINE, PG_GETARG_INT32(0), 0, ExclusiveLock, true);
+	PG_RETURN_VOID();
+}
+
+/* flow.announce(id, needs_workers): the pipeline has a new version, as of the commit. */
+PG_FUNCTION_INFO_V1(flow_announce);
+Datum
+flow_announce(PG_FUNCTION_ARGS)
+{
+	flow_signal_at_commit(FLOW_SIGNAL_CONFIG, 0);
+	flow_signal_at_commit(FLOW_SIGNAL_PROGRESS, PG_GETARG_INT32(0));
+	if (PG_GETARG_BOOL(1))
+		flow_signal_at_commit(FLOW_SIGNAL_LAUNCHER, 0);
+	PG_RETURN_VOID();
+}
+
+/*
+ * flow.adopt(class, object): drops the object with the extension.  It does not
+ * become a member, as then pg_dump would leave it out.
+ */
+PG_FUNCTION_INFO_V1(flow_adopt);
+Datum
+flow_adopt(PG_FUNCTION_ARGS)
+{
+	ObjectAddress object = {PG_GETARG_OID(0), PG_GETARG_OID(1), 0};
+	ObjectAddress extension = {ExtensionRelationId, get_extension_oid("flow", false), 0};
+
+	deleteDependencyRecordsForClass(object.classId, object.objectId, ExtensionRelationId,
+									DEPENDENCY_AUTO);
+	recordDependencyOn(&object, &extension, DEPENDENCY_AUTO);
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,131 @@
+/*
+ * inspect.c
+ *		Questions that the validator asks the parser, and statements run as an owner.
+ *
+ * The validator runs as the extension's owner, so all that might reach a user's
+ * code comes here and changes role first.
+ */
+#include "postgres.h"
+
+#include "base/expression.h"
+#include "base/role.h"
+#include "base/watch.h"
+#include "catalog/pg_type_d.h"
+#include "data/convert.h"
+#include "data/key.h"
+#include "executor/spi.h"
+#include "funcapi.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
+#include "utils/plancache.h"
+#include "utils/typcache.h"
+
+/* The first two arguments are the owner and the search path. */
+static FlowRoleScope
+enter_owner(FunctionCallInfo fcinfo)
+{
+	return flow_role_enter_owner(PG_GETARG_OID(0), text_to_cstring(PG_GETARG_TEXT_PP(1)));
+}
+
+/* flow.expression_type(owner, path, row_type, expression) */
+PG_FUNCTION_INFO_V1(flow_expression_type);
+Datum
+flow_expression_type(PG_FUNCTION_ARGS)
+{
+	FlowRoleScope scope = enter_owner(fcinfo);
+	Node *expr = (Node *) flow_parse_expression(text_to_cstring(PG_GETARG_TEXT_PP(3)),
+												lookup_rowtype_tupdesc_copy(PG_GETARG_OID(2), -1));
+	Datum values[] = {ObjectIdGetDatum(exprType(expr)), Int32GetDatum(exprTypmod(expr)),
+					  ObjectIdGetDatum(exprCollation(expr))};
+	bool nulls[] = {false, false, !OidIsValid(exprCollation(expr))};
+	TupleDesc desc;
+
+	flow_role_leave(scope);
+	get_call_result_type(fcinfo, NULL, &desc);
+	return HeapTupleGetDatum(heap_form_tuple(desc, values, nulls));
+}
+
+/* flow.query_columns(owner, path, query) */
+PG_FUNCTION_INFO_V1(flow_query_columns);
+Datum
+flow_query_columns(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	FlowRoleScope scope = enter_owner(fcinfo);
+	CachedPlanSource *query = NULL;
+	SPIPlanPtr plan;
+
+	InitMaterializedSRF(fcinfo, 0);
+	SPI_connect();
+	plan = SPI_prepare(text_to_cstring(PG_GETARG_TEXT_PP(2)), 0, NULL);
+	if (SPI_is_cursor_plan(plan))
+		query = linitial(SPI_plan_get_plan_sources(plan));
+	if (query == NULL || query->commandTag != CMDTAG_SELECT)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("from_query must be one SELECT"));
+
+	for (int i = 0; i < query->resultDesc->natts; i++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(query->resultDesc, i);
+		Datum values[] = {NameGetDatum(&attr->attname), ObjectIdGetDatum(attr->atttypid),
+						  Int32GetDatum(attr->atttypmod), ObjectIdGetDatum(attr->attcollation)};
+		bool nulls[] = {false, false, false, !OidIsValid(attr->attcollation)};
+
+		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	}
+	SPI_finish();
+	flow_role_leave(scope);
+	return 0;
+}
+
+/* flow.execute_as(owner, path, statement): returns its number of rows */
+PG_FUNCTION_INFO_V1(flow_execute_as);
+Datum
+flow_execute_as(PG_FUNCTION_ARGS)
+{
+	FlowRoleScope scope = enter_owner(fcinfo);
+	int64 rows;
+
+	SPI_connect();
+	if (SPI_execute(text_to_cstring(PG_GETARG_TEXT_PP(2)), false, 0) < 0)
+		elog(ERROR, "could not execute a statement as the pipeline's owner");
+	rows = (int64) SPI_processed;
+	SPI_finish();
+	flow_role_leave(scope);
+	PG_RETURN_INT64(rows);
+}
+
+/* flow.check_rights(owner, path, table, rights), with the rights as in an ACL: "rt" */
+PG_FUNCTION_INFO_V1(flow_check_table_rights);
+Datum
+flow_check_table_rights(PG_FUNCTION_ARGS)
+{
+	FlowRoleScope scope = enter_owner(fcinfo);
+	AclMode rights = ACL_NO_RIGHTS;
+
+	for (const char *right = text_to_cstring(PG_GETARG_TEXT_PP(3)); *right; right++)
+		rights |= (AclMode) 1 << (strchr(ACL_ALL_RIGHTS_STR, *right) - ACL_ALL_RIGHTS_STR);
+	flow_check_rights(PG_GETARG_OID(2), rights);
+	flow_role_leave(scope);
+	PG_RETURN_VOID();
+}
+
+/* flow.can_assign(from_type, to_type) */
+PG_FUNCTION_INFO_V1(flow_can_assign);
+Datum
+flow_can_assign(PG_FUNCTION_ARGS)
+{
+	Oid from = PG_GETARG_OID(0);
+	Oid to = PG_GETARG_OID(1);
+
+	PG_RETURN_BOOL(can_coerce_type(1, &from, &to, COERCION_ASSIGNMENT));
+}
+
+/* flow.can_be_key(type) */
+PG_FUNCTION_INFO_V1(flow_can_be_key);
+Datum
+flow_can_be_key(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(flow_type_can_be_key(PG_GETARG_OID(0)));
+}

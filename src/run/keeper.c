@@ -1,0 +1,111 @@
+/*
+ * keeper.c
+ *		The task that trims a pipeline's logs and ends its states.
+ *
+ * Users only ever ask for a state.  The keeper makes the moves that depend on
+ * the jobs: from pausing to paused, from draining to stopped, and from working
+ * to completed or, if started until_idle, to draining.
+ */
+#include "postgres.h"
+
+#include "base/lock.h"
+#include "base/signal.h"
+#include "io/source.h"
+#include "run/goal.h"
+#include "run/keeper.h"
+#include "storage/lmgr.h"
+#include "utils/snapmgr.h"
+
+struct FlowKeeper
+{
+	const FlowPipeline *pipeline;
+	char *state;
+	bool finite;
+	FlowGoal *goal; /* for until_idle */
+};
+
+FlowKeeper *
+flow_keeper_create(const FlowPipeline *pipeline)
+{
+	FlowKeeper *keeper = palloc0(sizeof(FlowKeeper));
+	FlowRecord *row = flow_sql_first(
+		"SELECT state, until_idle, flow.is_finite(id) AS finite FROM flow.pipeline WHERE id = $1",
+		flow_arg_int32(pipeline->id));
+
+	keeper->pipeline = pipeline;
+	keeper->state = flow_record_text(row, "state");
+	keeper->finite = flow_record_bool(row, "finite");
+	if (flow_record_bool(row, "until_idle"))
+		keeper->goal = flow_goal_create(pipeline->id);
+	return keeper;
+}
+
+/* Could any epoch end the state?  If not, trimming can wait for many. */
+bool
+flow_keeper_is_eager(const FlowKeeper *keeper)
+{
+	return keeper->finite || keeper->goal != NULL || strcmp(keeper->state, "working") != 0;
+}
+
+/* Deletes the chunks that no reader needs.  A log that is locked is left for later. */
+void
+flow_trim_logs(int32 pipeline)
+{
+	ListCell *cell;
+
+	foreach(cell, flow_source_statuses(pipeline))
+	{
+		int32 source = flow_record_int32(lfirst(cell), "id");
+		Snapshot snapshot;
+
+		if (!ConditionalLockRelationOid(flow_find_relation(psprintf("log_%d", source)),
+										RowExclusiveLock))
+			continue;
+		snapshot = RegisterSnapshot(GetLatestSnapshot());
+		flow_log_trim(flow_log_open(source, RowExclusiveLock), snapshot,
+					  flow_record_int64(lfirst(cell), "needed_from"));
+		UnregisterSnapshot(snapshot);
+	}
+}
+
+/* The state that the pipeline is ready to enter, or NULL. */
+static const char *
+next_state(FlowKeeper *keeper)
+{
+	FlowRecord *row;
+
+	if (strcmp(keeper->state, "pausing") == 0)
+		return "paused";
+
+	row = flow_sql_first("SELECT flow.is_done($1) AS done, flow.is_drained($1) AS drained",
+						 flow_arg_int32(keeper->pipeline->id));
+	if (flow_record_bool(row, "done"))
+		return "completed";
+	if (strcmp(keeper->state, "draining") == 0)
+		return flow_record_bool(row, "drained") ? "stopped" : NULL;
+	return keeper->goal != NULL && flow_goal_reached(keeper->goal) ? "draining" : NULL;
+}
+
+FlowOutcome
+flow_keeper_epoch(FlowKeeper *keeper, FlowEpoch *epoch)
+{
+	const FlowPipeline *pipeline = keeper->pipeline;
+	const char *state = flow_keeper_is_eager(keeper) ? next_state(keeper) : NULL;
+
+	/* An epoch that began in an earlier state may still be running. */
+	if (state != NULL && strcmp(state, "draining") != 0)
+	{
+		if (!flow_lock(FLOW_LOCK_PIPELINE, pipeline->id, 0, ExclusiveLock, false))
+			return FLOW_BLOCKED;
+		state = next_state(keeper);
+	}
+
+	flow_trim_logs(pipeline->id);
+	if (state != NULL &&
+		flow_sql("SELECT flow.enter_state(id, $3) FROM (SELECT id FROM flow.pipeline"
+				 " WHERE id = $1 AND version = $2 FOR NO KEY UPDATE SKIP LOCKED) p",
+				 flow_arg_int32(pipeline->id), flow_arg_int64(pipeline->version),
+				 flow_arg_text(state)) == NIL)
+		return FLOW_BLOCKED;
+	return FLOW_IDLE;
+}

@@ -1,0 +1,125 @@
+/*
+ * session.c
+ *		Running a pipeline's tasks in a user's transaction.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "base/settings.h"
+#include "commands/trigger.h"
+#include "io/inbox.h"
+#include "io/intake.h"
+#include "miscadmin.h"
+#include "ops/call.h"
+#include "run/keeper.h"
+#include "run/task.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+/* Runs a task until it is idle.  Returns true if it did anything. */
+static bool
+run_task(List *tasks, FlowTask *task, const FlowEpoch *settings)
+{
+	bool progressed = false;
+	FlowOutcome outcome;
+
+	do
+	{
+		FlowEpoch epoch = *settings;
+
+		epoch.memory_limit = flow_make_room(tasks, task);
+		CommandCounterIncrement();
+		settings->inbox->curcid = GetCurrentCommandId(false);
+		outcome = flow_task_run(task, &epoch);
+		progressed |= epoch.progressed;
+	} while (outcome == FLOW_MORE || outcome == FLOW_CHANGED);
+
+	if (outcome == FLOW_STALE)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("pipeline \"%s\" was changed while it ran", task->pipeline->name));
+	return progressed;
+}
+
+static void
+run_until_idle(const FlowPipeline *pipeline, FlowEpoch *settings)
+{
+	List *tasks = lcons(flow_task_create(FLOW_TASK_INTAKE, pipeline), flow_job_tasks(pipeline));
+	bool progressed;
+
+	/* Of others' rows, only those committed by now, or a busy source would never let it end. */
+	PushCopiedSnapshot(GetTransactionSnapshot());
+	settings->inbox = RegisterSnapshot(GetActiveSnapshot());
+	PopActiveSnapshot();
+
+	do
+	{
+		ListCell *cell;
+
+		progressed = false;
+		flow_inbox_close_pipeline(pipeline->id);
+		foreach(cell, tasks)
+			progressed |= run_task(tasks, lfirst(cell), settings);
+	} while (progressed);
+
+	UnregisterSnapshot(settings->inbox);
+	flow_trim_logs(pipeline->id);
+}
+
+PG_FUNCTION_INFO_V1(flow_run_pipeline);
+Datum
+flow_run_pipeline(PG_FUNCTION_ARGS)
+{
+	FlowEpoch settings = {
+		.now = PG_ARGISNULL(1) ? GetCurrentTimestamp() : PG_GETARG_TIMESTAMPTZ(1),
+		.mock_clock = !PG_ARGISNULL(1),
+		.idle_advance = !PG_ARGISNULL(1),
+		.in_session = true,
+		.max_deliveries = flow_max_rows_per_epoch,
+	};
+	MemoryContext context =
+		AllocSetContextCreate(CurTransactionContext, "flow run", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	FlowPipeline *pipeline;
+
+	if (flow_epoch_is_running())
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot run a pipeline inside another"));
+	if (TIMESTAMP_NOT_FINITE(settings.now))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("clock must be finite"));
+
+	pipeline = flow_pipeline_from_record(flow_sql_first(
+		"SELECT * FROM flow.begin_run($1, $2)", flow_arg_oid(GetUserId()),
+		flow_arg_text(PG_ARGISNULL(0) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(0)))));
+
+	/* The owner's deferred triggers must not wait for the commit, and run as the caller. */
+	if (pipeline->owner != GetUserId())
+		AfterTriggerSetState(makeNode(ConstraintsSetStmt));
+
+	PG_TRY();
+	{
+		run_until_idle(pipeline, &settings);
+	}
+	PG_FINALLY();
+	{
+		flow_call_abandon();
+	}
+	PG_END_TRY();
+
+	flow_sql("SELECT flow.end_run($1)", flow_arg_int32(pipeline->id));
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	PG_RETURN_VOID();
+}
+
+/* flow.open_small_sources(pipeline), with the pipeline locked */
+PG_FUNCTION_INFO_V1(flow_open_small_sources);
+Datum
+flow_open_small_sources(PG_FUNCTION_ARGS)
+{
+	FlowEpoch epoch = {.now = GetCurrentTimestamp(), .in_session = true};
+	FlowPipeline *pipeline = flow_pipeline_from_record(flow_sql_first(
+		"SELECT * FROM flow.pipeline WHERE id = $1", flow_arg_int32(PG_GETARG_INT32(0))));
+
+	flow_intake_open_small(flow_intake_create(pipeline), &epoch);
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,252 @@
+/*
+ * task.c
+ *		The units of work that workers and sessions run, an epoch at a time.
+ *
+ * A task is assembled when it first runs, and can be discarded between any two
+ * epochs, since all that it knows is in tables.  Each epoch takes the task's
+ * lease, and checks that neither the pipeline nor the job's row has moved on.
+ */
+#include "postgres.h"
+
+#include "base/lock.h"
+#include "base/role.h"
+#include "base/settings.h"
+#include "base/signal.h"
+#include "io/intake.h"
+#include "run/assemble.h"
+#include "run/keeper.h"
+#include "run/task.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+/* Assembly learns which tables it needs only as it opens them, so it has to wait a little. */
+#define ASSEMBLY_LOCK_TIMEOUT "100ms"
+
+/* "record" is a row of flow.pipeline. */
+FlowPipeline *
+flow_pipeline_from_record(const FlowRecord *record)
+{
+	FlowPipeline *pipeline = palloc(sizeof(FlowPipeline));
+
+	pipeline->id = flow_record_int32(record, "id");
+	pipeline->name = flow_record_text(record, "name");
+	pipeline->owner = flow_record_oid(record, "owner");
+	pipeline->version = flow_record_int64(record, "version");
+	pipeline->workers = flow_record_int32(record, "workers");
+	return pipeline;
+}
+
+/* The task lives in the current memory context. */
+FlowTask *
+flow_task_create(FlowTaskKind kind, const FlowPipeline *pipeline)
+{
+	FlowTask *task = palloc0(sizeof(FlowTask));
+
+	task->kind = kind;
+	task->pipeline = pipeline;
+	task->part = -pipeline->id;
+	task->partition = kind;
+	task->ordinal = kind == FLOW_TASK_KEEPER ? pipeline->workers - 1 : 0;
+	task->parent = CurrentMemoryContext;
+	return task;
+}
+
+List *
+flow_job_tasks(const FlowPipeline *pipeline)
+{
+	List *tasks = NIL;
+	ListCell *cell;
+
+	foreach(cell, flow_sql("SELECT j.part, j.partition, p.name FROM flow.job j"
+						   " JOIN flow.part p ON p.id = j.part WHERE p.pipeline = $1 ORDER BY 1, 2",
+						   flow_arg_int32(pipeline->id)))
+	{
+		FlowTask *task = flow_task_create(FLOW_TASK_JOB, pipeline);
+
+		task->part = flow_record_int32(lfirst(cell), "part");
+		task->partition = flow_record_int32(lfirst(cell), "partition");
+		task->name = flow_record_text(lfirst(cell), "name");
+		task->ordinal = task->part + task->partition;
+		tasks = lappend(tasks, task);
+	}
+	return tasks;
+}
+
+void
+flow_task_discard(FlowTask *task)
+{
+	MemoryContext context = task->context;
+
+	task->context = NULL;
+	task->job = NULL;
+	if (context != NULL)
+		MemoryContextDelete(context);
+}
+
+char *
+flow_task_describe(const FlowTask *task)
+{
+	if (task->kind == FLOW_TASK_JOB)
+		return psprintf("pipeline \"%s\", computation \"%s\", partition %d", task->pipeline->name,
+						task->name, task->partition);
+	return psprintf("pipeline \"%s\", %s", task->pipeline->name,
+					task->kind == FLOW_TASK_INTAKE ? "intake" : "keeper");
+}
+
+static void
+task_error_context(void *arg)
+{
+	errcontext("flow %s", flow_task_describe(arg));
+}
+
+static void
+assemble(FlowTask *task, const FlowEpoch *epoch)
+{
+	int guc_level = NewGUCNestLevel();
+	MemoryContext caller;
+
+	if (!epoch->in_session)
+		flow_set_in_scope("lock_timeout", ASSEMBLY_LOCK_TIMEOUT);
+
+	task->context = AllocSetContextCreate(task->parent, "flow task", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(task->context);
+	if (task->kind == FLOW_TASK_JOB)
+		task->job = flow_assemble_job(task->pipeline, task->part, task->partition);
+	else if (task->kind == FLOW_TASK_INTAKE)
+		task->intake = flow_intake_create(task->pipeline);
+	else
+		task->keeper = flow_keeper_create(task->pipeline);
+	MemoryContextSwitchTo(caller);
+	AtEOXact_GUC(false, guc_level);
+}
+
+/* "status" is the record that run_epoch() read. */
+static FlowOutcome
+run_job(FlowTask *task, FlowEpoch *epoch, const FlowRecord *status)
+{
+	FlowOperator *op = task->job->op;
+	bool no_skip;
+	Datum skip = flow_record_get(status, "skip", &no_skip);
+	FlowOutcome outcome;
+
+	op->skip = no_skip ? NULL : TextDatumGetCString(skip);
+	outcome = flow_job_epoch(task->job, epoch);
+	task->next_epoch += epoch->progressed;
+	if (!no_skip && outcome <= FLOW_MORE && (op->skip == NULL || outcome == FLOW_IDLE))
+		flow_sql("UPDATE flow.job SET skip = NULL WHERE part = $1 AND partition = $2",
+				 flow_arg_int32(task->part), flow_arg_int32(task->partition));
+	return outcome;
+}
+
+static bool
+take_lease(const FlowTask *task, bool wait)
+{
+	return flow_lock(FLOW_LOCK_PIPELINE, task->pipeline->id, 0, ShareLock, wait) &&
+		   flow_lock(FLOW_LOCK_JOB, task->part, task->partition, ExclusiveLock, wait);
+}
+
+static FlowOutcome
+run_epoch(FlowTask *task, FlowEpoch *epoch)
+{
+	FlowRecord *status;
+	FlowOutcome outcome;
+
+	if (!take_lease(task, epoch->in_session))
+		return FLOW_BLOCKED;
+
+	status = flow_sql_first(
+		"SELECT coalesce(j.epoch, 0) AS epoch, j.skip, EXISTS (SELECT FROM flow.failure f"
+		" WHERE f.pipeline = $1 AND f.part = $3 AND f.partition = $4) AS failed"
+		" FROM flow.pipeline p LEFT JOIN flow.job j ON j.part = $3 AND j.partition = $4"
+		" WHERE p.id = $1 AND p.version = $2",
+		flow_arg_int32(task->pipeline->id), flow_arg_int64(task->pipeline->version),
+		flow_arg_int32(task->part), flow_arg_int32(task->partition));
+	if (status == NULL)
+		return FLOW_STALE;
+
+	if (task->next_epoch != flow_record_int64(status, "epoch"))
+		flow_task_discard(task);
+	task->next_epoch = flow_record_int64(status, "epoch");
+	if (task->context == NULL)
+		assemble(task, epoch);
+
+	if (task->kind == FLOW_TASK_JOB)
+		outcome = run_job(task, epoch, status);
+	else if (task->kind == FLOW_TASK_INTAKE)
+		outcome = flow_intake_epoch(task->intake, epoch);
+	else
+		outcome = flow_keeper_epoch(task->keeper, epoch);
+
+	if (flow_record_bool(status, "failed") && (outcome == FLOW_IDLE || epoch->deliveries > 0))
+		flow_sql("DELETE FROM flow.failure WHERE pipeline = $1 AND part = $2 AND partition = $3",
+				 flow_arg_int32(task->pipeline->id), flow_arg_int32(task->part),
+				 flow_arg_int32(task->partition));
+	if (epoch->progressed)
+		flow_signal_at_commit(FLOW_SIGNAL_PROGRESS, task->pipeline->id);
+	return outcome;
+}
+
+/*
+ * Runs one epoch in the current transaction, with an active snapshot.  After an
+ * error the caller must discard the task.
+ */
+FlowOutcome
+flow_task_run(FlowTask *task, FlowEpoch *epoch)
+{
+	ErrorContextCallback context = {error_context_stack, task_error_context, task};
+	MemoryContext scratch =
+		AllocSetContextCreate(CurTransactionContext, "flow task epoch", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	FlowOutcome outcome;
+
+	error_context_stack = &context;
+	epoch->wake_at = FLOW_TIME_MAX;
+	outcome = run_epoch(task, epoch);
+	if (outcome == FLOW_CHANGED)
+		flow_task_discard(task);
+	error_context_stack = context.previous;
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return outcome;
+}
+
+static Size
+task_memory(const FlowTask *task)
+{
+	return task->kind == FLOW_TASK_JOB && task->job != NULL ? flow_job_memory(task->job) : 0;
+}
+
+/*
+ * Returns how much of flow.cache_size the next task may use: all that the others
+ * leave, and at least an equal share, for which the largest of them are discarded.
+ */
+Size
+flow_make_room(List *tasks, const FlowTask *next)
+{
+	Size total = (Size) flow_cache_size * 1024;
+
+	while (next->kind == FLOW_TASK_JOB)
+	{
+		FlowTask *largest = NULL;
+		Size used = 0;
+		int users = 1;
+		ListCell *cell;
+
+		foreach(cell, tasks)
+		{
+			FlowTask *task = lfirst(cell);
+
+			if (task == next || task_memory(task) == 0)
+				continue;
+			used += task_memory(task);
+			users++;
+			if (largest == NULL || task_memory(task) > task_memory(largest))
+				largest = task;
+		}
+		if (largest == NULL || used <= total - total / users)
+			return total - used;
+		flow_task_discard(largest);
+	}
+	return total;
+}

@@ -1,0 +1,159 @@
+/*
+ * utility.c
+ *		Commands that concern flow and fire no trigger.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "base/signal.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_database.h"
+#include "catalog/pg_inherits.h"
+#include "commands/dbcommands.h"
+#include "commands/defrem.h"
+#include "io/capture.h"
+#include "miscadmin.h"
+#include "replication/logicalworker.h"
+#include "run/launcher.h"
+#include "run/utility.h"
+#include "tcop/utility.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+static ProcessUtility_hook_type previous_utility_hook;
+
+static const char *
+option_value(List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		DefElem *option = lfirst(cell);
+
+		if (strcmp(option->defname, name) == 0 && option->arg != NULL)
+			return defGetString(option);
+	}
+	return NULL;
+}
+
+/* The database that the command needs to have no connections, or NULL. */
+static const char *
+database_to_vacate(Node *command)
+{
+	if (IsA(command, DropdbStmt))
+		return castNode(DropdbStmt, command)->dbname;
+	if (IsA(command, CreatedbStmt))
+		return option_value(castNode(CreatedbStmt, command)->options, "template");
+	if (IsA(command, RenameStmt) && castNode(RenameStmt, command)->renameType == OBJECT_DATABASE)
+		return castNode(RenameStmt, command)->subname;
+	if (IsA(command, AlterDatabaseStmt) &&
+		option_value(castNode(AlterDatabaseStmt, command)->options, "tablespace") != NULL)
+		return castNode(AlterDatabaseStmt, command)->dbname;
+	return NULL;
+}
+
+static bool
+has_rows(Relation rel)
+{
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
+	TupleTableSlot *row = table_slot_create(rel, NULL);
+	bool found = table_scan_getnextslot(scan, ForwardScanDirection, row);
+
+	ExecDropSingleTupleTableSlot(row);
+	table_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	return found;
+}
+
+/* The rows of an attached partition fire no trigger, so its source would miss them. */
+static void
+check_attached(Oid parent, Oid partition)
+{
+	Relation rel = table_open(parent, NoLock);
+	const char *trigger = NULL;
+	ListCell *cell;
+
+	for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
+	{
+		if (flow_is_capture_trigger(rel->trigdesc->triggers[i].tgname))
+			trigger = pstrdup(rel->trigdesc->triggers[i].tgname);
+	}
+	table_close(rel, NoLock);
+
+	foreach(cell, trigger ? find_all_inheritors(partition, AccessShareLock, NULL) : NIL)
+	{
+		rel = table_open(lfirst_oid(cell), NoLock);
+		if (rel->rd_rel->relkind == RELKIND_RELATION && has_rows(rel))
+			flow_sql("SELECT flow.refuse_attach($1, $2)", flow_arg_text(trigger),
+					 flow_arg_oid(partition));
+		table_close(rel, NoLock);
+	}
+}
+
+static void
+after_command(Node *command)
+{
+	if (IsA(command, TransactionStmt) &&
+		castNode(TransactionStmt, command)->kind == TRANS_STMT_COMMIT_PREPARED)
+		flow_signal(MyDatabaseId, FLOW_SIGNAL_CONFIG, 0);
+
+	/* DROP EXTENSION, or a drop that cascades to it. */
+	if (IsA(command, DropStmt) && (castNode(DropStmt, command)->removeType == OBJECT_EXTENSION ||
+								   castNode(DropStmt, command)->removeType == OBJECT_SCHEMA))
+		flow_signal_at_commit(FLOW_SIGNAL_CONFIG, 0);
+
+	if (IsA(command, AlterTableStmt) && castNode(AlterTableStmt, command)->objtype == OBJECT_TABLE)
+	{
+		AlterTableStmt *alter = castNode(AlterTableStmt, command);
+		AlterTableCmd *first = linitial_node(AlterTableCmd, alter->cmds);
+		Oid parent;
+
+		if (first->subtype != AT_AttachPartition)
+			return;
+		parent = RangeVarGetRelid(alter->relation, NoLock, true);
+		if (OidIsValid(parent) && get_rel_relkind(parent) == RELKIND_PARTITIONED_TABLE)
+			check_attached(
+				parent, RangeVarGetRelid(castNode(PartitionCmd, first->def)->name, NoLock, false));
+	}
+}
+
+static void
+utility_hook(PlannedStmt *statement, const char *query, bool read_only_tree,
+			 ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+			 DestReceiver *dest, QueryCompletion *completion)
+{
+	Node *command = statement->utilityStmt;
+	const char *name = database_to_vacate(command);
+	Oid database = name ? get_database_oid(name, true) : InvalidOid;
+
+	if (OidIsValid(database) && pg_database_ownercheck(database, GetUserId()))
+		flow_stop_workers(database);
+
+	(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
+		statement, query, read_only_tree, context, params, environment, dest, completion);
+	after_command(command);
+}
+
+/* An apply worker commits a prepared transaction within one that has no xid. */
+static void
+apply_xact_callback(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_COMMIT && IsLogicalWorker() &&
+		!TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		flow_signal(MyDatabaseId, FLOW_SIGNAL_CONFIG, 0);
+}
+
+void
+flow_utility_install(void)
+{
+	previous_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = utility_hook;
+	RegisterXactCallback(apply_xact_callback, NULL);
+}

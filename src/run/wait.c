@@ -1,0 +1,186 @@
+/*
+ * wait.c
+ *		flow.wait()
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "base/catalog.h"
+#include "base/settings.h"
+#include "base/signal.h"
+#include "base/time.h"
+#include "core/epoch.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "nodes/parsenodes.h"
+#include "pgstat.h"
+#include "run/goal.h"
+#include "utils/fmgrprotos.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+typedef struct Wait
+{
+	char *name;
+	char *state; /* or NULL, to catch up */
+	TimestampTz began;
+	MemoryContext context;
+	int32 pipeline;
+	int64 spec_version; /* that "goal" is for */
+	FlowGoal *goal;
+} Wait;
+
+/*
+ * The user may have just mended what fails.  So have it tried again, and believe
+ * only an attempt that began after this call.
+ */
+static void
+raise_failure(Wait *wait)
+{
+	FlowRecord *failure = flow_sql_first(
+		"SELECT at, sqlstate, error, coalesce(detail, '') AS detail, coalesce(hint, '') AS hint,"
+		" context FROM flow.failure WHERE pipeline = $1 AND NOT transient ORDER BY at DESC",
+		flow_arg_int32(wait->pipeline));
+	char *sqlstate;
+	char *detail;
+	char *hint;
+
+	if (failure == NULL)
+		return;
+	if (flow_record_time(failure, "at") < wait->began)
+	{
+		flow_signal(MyDatabaseId, FLOW_SIGNAL_RETRY, wait->pipeline);
+		return;
+	}
+
+	sqlstate = flow_record_text(failure, "sqlstate");
+	detail = flow_record_text(failure, "detail");
+	hint = flow_record_text(failure, "hint");
+	ereport(ERROR,
+			errcode(MAKE_SQLSTATE(sqlstate[0], sqlstate[1], sqlstate[2], sqlstate[3], sqlstate[4])),
+			errmsg_internal("%s", flow_record_text(failure, "error")),
+			detail[0] ? errdetail_internal("%s", detail) : 0, hint[0] ? errhint("%s", hint) : 0,
+			errcontext("%s", flow_record_text(failure, "context")));
+}
+
+static bool
+has_caught_up(Wait *wait, const FlowRecord *status)
+{
+	if (wait->goal == NULL || wait->spec_version != flow_record_int64(status, "installed"))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(wait->context);
+
+		wait->goal = flow_goal_create(wait->pipeline);
+		wait->spec_version = flow_record_int64(status, "installed");
+		MemoryContextSwitchTo(caller);
+	}
+	return flow_goal_reached(wait->goal);
+}
+
+static bool
+is_over(Wait *wait)
+{
+	FlowRecord *status =
+		flow_sql_first("SELECT * FROM flow.wait_status($1, $2, $3)", flow_arg_oid(GetUserId()),
+					   flow_arg_text(wait->name), flow_arg_text(wait->state));
+	char *state = flow_record_text(status, "state");
+	bool running = flow_record_bool(status, "running");
+
+	wait->pipeline = flow_record_int32(status, "id");
+	if (wait->state != NULL ? strcmp(state, wait->state) == 0 : strcmp(state, "completed") == 0)
+		return true;
+
+	/* One that has reached the end of its input is about to be completed. */
+	if (wait->state == NULL && flow_record_bool(status, "ready") && has_caught_up(wait, status))
+		return !running || !flow_record_bool(flow_sql_first("SELECT flow.is_done($1) AS done",
+															flow_arg_int32(wait->pipeline)),
+											 "done");
+
+	if (wait->state == NULL && !running)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("pipeline \"%s\" cannot catch up while it is %s", wait->name, state),
+				errhint("Call flow.start_pipeline() or flow.run_pipeline()."));
+	if (running && !flow_enabled)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("no pipeline runs while flow.enabled is off"),
+				errhint("Turn it on, or call flow.run_pipeline() on a stopped pipeline."));
+	if (running && strcmp(state, "pausing") != 0)
+		raise_failure(wait);
+	return false;
+}
+
+static void
+check_can_wait(bool atomic)
+{
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()) || flow_epoch_is_running())
+		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg("cannot wait in a transaction that has written"),
+				errdetail("Workers cannot see its changes, and may be waiting for its locks."),
+				errhint("Commit first, or use flow.run_pipeline()."));
+	if (atomic && IsolationUsesXactSnapshot())
+		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg("cannot wait in a transaction that keeps one snapshot"),
+				errhint("Call flow.wait() outside the transaction, or use READ COMMITTED."));
+}
+
+/* Each look is a transaction of its own where it can be, so no snapshot is held asleep. */
+PG_FUNCTION_INFO_V1(flow_wait);
+Datum
+flow_wait(PG_FUNCTION_ARGS)
+{
+	bool atomic = fcinfo->context == NULL || !IsA(fcinfo->context, CallContext) ||
+				  castNode(CallContext, fcinfo->context)->atomic || IsSubTransaction();
+	Wait wait = {.began = GetCurrentTimestamp()};
+	TimestampTz deadline = FLOW_TIME_MAX;
+	FlowListener progress = {0};
+	MemoryContext scratch;
+
+	check_can_wait(atomic);
+	if (!PG_ARGISNULL(2))
+		deadline = DatumGetTimestampTz(DirectFunctionCall2(
+			timestamptz_pl_interval, TimestampTzGetDatum(wait.began), PG_GETARG_DATUM(2)));
+
+	SPI_connect_ext(atomic ? 0 : SPI_OPT_NONATOMIC);
+	wait.context = CurrentMemoryContext;
+	wait.name = PG_ARGISNULL(0) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(0));
+	wait.state = PG_ARGISNULL(1) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(1));
+	scratch = AllocSetContextCreate(wait.context, "flow wait", ALLOCSET_DEFAULT_SIZES);
+
+	for (;;)
+	{
+		bool over;
+
+		MemoryContextSwitchTo(scratch);
+		PushActiveSnapshot(GetTransactionSnapshot());
+		if (progress.channel == NULL)
+			progress =
+				flow_listen(FLOW_SIGNAL_PROGRESS,
+							flow_record_int32(
+								flow_sql_first("SELECT id FROM flow.find_pipeline($1, $2)",
+											   flow_arg_oid(GetUserId()), flow_arg_text(wait.name)),
+								"id"));
+		over = is_over(&wait);
+		PopActiveSnapshot();
+		MemoryContextSwitchTo(wait.context);
+		MemoryContextReset(scratch);
+		if (over)
+			break;
+
+		if (!atomic)
+			SPI_commit();
+		while (!flow_listener_heard(&progress))
+		{
+			long timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+
+			if (timeout == 0)
+				ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("timeout while waiting for pipeline \"%s\"", wait.name),
+						errhint("See waiting_for in flow.computations, or pass a longer timeout."));
+			ConditionVariableTimedSleep(&progress.channel->sessions, timeout, PG_WAIT_EXTENSION);
+		}
+		ConditionVariableCancelSleep();
+	}
+
+	SPI_finish();
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,380 @@
+/*
+ * worker.c
+ *		The process that runs the pipelines of one owner in one database.
+ *
+ * It is connected as that owner.  It goes round its share of their tasks, and
+ * gives each that has been signalled or has come due one epoch, in a transaction
+ * of its own.  With nothing to do it sleeps on its latch, with no timeout.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "base/lock.h"
+#include "base/role.h"
+#include "base/settings.h"
+#include "base/signal.h"
+#include "commands/extension.h"
+#include "core/retry.h"
+#include "ops/call.h"
+#include "pgstat.h"
+#include "run/keeper.h"
+#include "run/launcher.h"
+#include "run/slot.h"
+#include "run/task.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timeout.h"
+
+#define MAX_BLOCKED_DELAY_MS 200L
+#define TRIM_DELAY_MS 1000
+#define STATS_DELAY_MS 1000
+
+/* A task, and when to run it. */
+typedef struct Duty
+{
+	FlowTask *task;
+	FlowListener work;
+	FlowListener asked_to_retry;
+	TimestampTz wake_at;
+	long blocked_ms;
+	FlowRetry retry;
+} Duty;
+
+/* One version of a pipeline. */
+typedef struct Running
+{
+	MemoryContext context;
+	FlowPipeline *pipeline;
+	List *duties; /* all of them, not only this worker's */
+} Running;
+
+static List *running = NIL;
+
+/* This worker's share of them, in "roster_context". */
+static MemoryContext roster_context;
+static List *duties = NIL;
+static List *tasks = NIL;
+
+/* Not on the stack, as the timeout handler and error recovery use it. */
+static FlowEpoch epoch;
+static TimeoutId epoch_timeout;
+
+static void
+end_epoch_soon(void)
+{
+	epoch.out_of_time = true;
+}
+
+static Duty *
+create_duty(FlowTask *task)
+{
+	static const FlowSignalKind signals[] = {[FLOW_TASK_INTAKE] = FLOW_SIGNAL_INBOX,
+											 [FLOW_TASK_JOB] = FLOW_SIGNAL_LOG,
+											 [FLOW_TASK_KEEPER] = FLOW_SIGNAL_PROGRESS};
+	Duty *duty = palloc0(sizeof(Duty));
+
+	duty->task = task;
+	duty->work = flow_listen(signals[task->kind], task->pipeline->id);
+	duty->asked_to_retry = flow_listen(FLOW_SIGNAL_RETRY, task->pipeline->id);
+	return duty;
+}
+
+static Running *
+create_running(const FlowRecord *record)
+{
+	char *state = flow_record_text(record, "state");
+	MemoryContext context =
+		AllocSetContextCreate(TopMemoryContext, "flow pipeline", ALLOCSET_START_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Running *entry = palloc0(sizeof(Running));
+	List *all = NIL;
+	ListCell *cell;
+
+	entry->context = context;
+	entry->pipeline = flow_pipeline_from_record(record);
+	if (strcmp(state, "working") == 0)
+		all = list_make1(flow_task_create(FLOW_TASK_INTAKE, entry->pipeline));
+	if (strcmp(state, "pausing") != 0)
+		all = list_concat(all, flow_job_tasks(entry->pipeline));
+	all = lappend(all, flow_task_create(FLOW_TASK_KEEPER, entry->pipeline));
+
+	foreach(cell, all)
+		entry->duties = lappend(entry->duties, create_duty(lfirst(cell)));
+	MemoryContextSwitchTo(caller);
+	return entry;
+}
+
+/* Keeps the pipelines whose version is unchanged, with their caches. */
+static void
+load_pipelines(Oid owner)
+{
+	List *records = NIL;
+	List *current = NIL;
+	ListCell *cell;
+
+	if (flow_enabled && OidIsValid(get_extension_oid("flow", true)))
+		records = flow_sql("SELECT * FROM flow.running WHERE owner = $1 ORDER BY id",
+						   flow_arg_oid(owner));
+
+	foreach(cell, records)
+	{
+		Running *entry = NULL;
+		ListCell *old;
+
+		foreach(old, running)
+		{
+			FlowPipeline *pipeline = ((Running *) lfirst(old))->pipeline;
+
+			if (pipeline->id == flow_record_int32(lfirst(cell), "id") &&
+				pipeline->version == flow_record_int64(lfirst(cell), "version"))
+				entry = lfirst(old);
+		}
+		running = list_delete_ptr(running, entry);
+		current = lappend(current, entry ? entry : create_running(lfirst(cell)));
+	}
+
+	foreach(cell, running)
+		MemoryContextDelete(((Running *) lfirst(cell))->context);
+	MemoryContextReset(roster_context);
+	MemoryContextSwitchTo(roster_context);
+	running = list_copy(current);
+}
+
+/* Finds this worker's duties and makes them all due.  Exits if it is not needed. */
+static void
+take_roster(const FlowSlot *slot)
+{
+	FlowCrew crew = flow_crew(slot->owner);
+	bool needed = false;
+	ListCell *entry;
+	ListCell *cell;
+
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	load_pipelines(slot->owner);
+
+	duties = tasks = NIL;
+	foreach(entry, running)
+	{
+		const FlowPipeline *pipeline = ((Running *) lfirst(entry))->pipeline;
+
+		needed |= slot->index < pipeline->workers;
+		foreach(cell, ((Running *) lfirst(entry))->duties)
+		{
+			Duty *duty = lfirst(cell);
+			int member =
+				flow_crew_member(&crew, pipeline->id, pipeline->workers, duty->task->ordinal);
+
+			if (crew.slots[member] != flow_my_slot)
+				flow_task_discard(duty->task);
+			else
+			{
+				if (duty->retry.attempts == 0)
+					duty->wake_at = FLOW_TIME_MIN;
+				duties = lappend(duties, duty);
+				tasks = lappend(tasks, duty->task);
+			}
+		}
+	}
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+
+	if (!needed)
+		flow_slot_finish();
+}
+
+static FlowOutcome
+run_in_transaction(FlowTask *task)
+{
+	FlowOutcome outcome;
+
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	pgstat_report_activity(STATE_RUNNING, flow_task_describe(task));
+
+	/* Losing such a commit loses nothing, and a job's commit flushes it before its own. */
+	if (task->kind == FLOW_TASK_INTAKE)
+		set_config_option("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL,
+						  true, 0, false);
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	enable_timeout_after(epoch_timeout, flow_max_epoch_duration);
+	outcome = flow_task_run(task, &epoch);
+	disable_timeout(epoch_timeout, false);
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	return outcome;
+}
+
+static void
+record_failure(const Duty *duty, const ErrorData *error)
+{
+	const FlowTask *task = duty->task;
+
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	if (flow_lock(FLOW_LOCK_PIPELINE, task->pipeline->id, 0, ShareLock, false))
+		flow_sql("SELECT flow.record_failure($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+				 flow_arg_int32(task->pipeline->id), flow_arg_int64(task->pipeline->version),
+				 flow_arg_int32(task->part), flow_arg_int32(task->partition),
+				 flow_arg_time(epoch.now), flow_arg_text(unpack_sql_state(error->sqlerrcode)),
+				 flow_arg_text(error->message), flow_arg_text(error->detail),
+				 flow_arg_text(error->hint), flow_arg_text(error->context),
+				 flow_arg_text(epoch.description), flow_arg_bool(duty->retry.transient));
+	flow_signal_at_commit(FLOW_SIGNAL_PROGRESS, task->pipeline->id);
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+}
+
+/* Ends the failed transaction.  Returns the error if it is one to report. */
+static ErrorData *
+recover(Duty *duty)
+{
+	ErrorData *error;
+	bool report;
+
+	HOLD_INTERRUPTS();
+	disable_all_timeouts(false);
+	QueryCancelPending = false;
+	flow_call_abandon();
+
+	MemoryContextSwitchTo(epoch.notes);
+	error = CopyErrorData();
+	report = flow_retry_failed(&duty->retry, &epoch, error->sqlerrcode);
+	if (report)
+		EmitErrorReport();
+	FlushErrorState();
+	AbortOutOfAnyTransaction();
+	flow_task_discard(duty->task);
+	RESUME_INTERRUPTS();
+	return report ? error : NULL;
+}
+
+static TimestampTz
+after_ms(long delay)
+{
+	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), delay);
+}
+
+static void
+schedule(Duty *duty, FlowOutcome outcome)
+{
+	duty->blocked_ms =
+		outcome == FLOW_BLOCKED ? Min(duty->blocked_ms * 2 + 1, MAX_BLOCKED_DELAY_MS) : 0;
+	switch (outcome)
+	{
+		case FLOW_IDLE:
+		case FLOW_MORE:
+			flow_retry_succeeded(&duty->retry, &epoch, outcome);
+			duty->wake_at = outcome == FLOW_MORE ? FLOW_TIME_MIN : epoch.wake_at;
+			break;
+		case FLOW_BLOCKED:
+			duty->wake_at = after_ms(duty->blocked_ms);
+			break;
+		case FLOW_CHANGED:
+			duty->wake_at = FLOW_TIME_MIN;
+			break;
+		case FLOW_STALE:
+			/* The change's signal brings a new roster. */
+			duty->wake_at = FLOW_TIME_MAX;
+			break;
+	}
+}
+
+static void
+run_duty(Duty *duty)
+{
+	ErrorData *volatile error = NULL;
+	MemoryContext notes = epoch.notes;
+
+	MemoryContextReset(notes);
+	epoch = (FlowEpoch){
+		.now = GetCurrentTimestamp(),
+		.idle_advance = true,
+		.max_deliveries = Min(flow_retry_limit(&duty->retry), flow_max_rows_per_epoch),
+		.memory_limit = flow_make_room(tasks, duty->task),
+		.notes = notes,
+	};
+
+	PG_TRY();
+	{
+		schedule(duty, run_in_transaction(duty->task));
+	}
+	PG_CATCH();
+	{
+		error = recover(duty);
+		duty->wake_at = error ? after_ms(flow_retry_delay(&duty->retry)) : FLOW_TIME_MIN;
+	}
+	PG_END_TRY();
+
+	if (error != NULL)
+		record_failure(duty, error);
+	pgstat_report_activity(STATE_IDLE, NULL);
+}
+
+/* Also arms the signals that would make it due. */
+static bool
+is_due(Duty *duty)
+{
+	FlowTask *task = duty->task;
+	bool lazy =
+		task->kind == FLOW_TASK_KEEPER && task->keeper && !flow_keeper_is_eager(task->keeper);
+	bool due = duty->wake_at != FLOW_TIME_MAX && duty->wake_at <= GetCurrentTimestamp();
+
+	if (duty->retry.attempts > 0)
+	{
+		flow_listener_heard(&duty->work);
+		return flow_listener_heard(&duty->asked_to_retry) || due;
+	}
+	if (!lazy)
+		return flow_listener_heard(&duty->work) || due;
+
+	if ((due || duty->wake_at == FLOW_TIME_MAX) && flow_listener_heard(&duty->work) && !due)
+		duty->wake_at = after_ms(TRIM_DELAY_MS);
+	return due;
+}
+
+void
+flow_worker_main(Datum arg)
+{
+	const FlowSlot *slot = flow_slot_attach(arg);
+	FlowListener config = flow_listen(FLOW_SIGNAL_CONFIG, 0);
+
+	roster_context = AllocSetContextCreate(TopMemoryContext, "flow roster", ALLOCSET_SMALL_SIZES);
+	epoch.notes = AllocSetContextCreate(TopMemoryContext, "flow failure", ALLOCSET_SMALL_SIZES);
+	epoch_timeout = RegisterTimeout(USER_TIMEOUT, end_epoch_soon);
+	take_roster(slot);
+
+	for (;;)
+	{
+		TimestampTz wake_at = FLOW_TIME_MAX;
+		bool ran = false;
+		ListCell *cell;
+
+		ResetLatch(MyLatch);
+		flow_handle_interrupts();
+		if (flow_listener_heard(&config) || !flow_enabled)
+			take_roster(slot);
+
+		foreach(cell, duties)
+		{
+			Duty *duty = lfirst(cell);
+
+			if (is_due(duty))
+			{
+				run_duty(duty);
+				ran = true;
+			}
+			flow_time_lower(&wake_at, duty->wake_at);
+		}
+
+		/* Without statistics, autovacuum would never come to the tables. */
+		if (pgstat_report_stat(false) > 0)
+			flow_time_lower(&wake_at, after_ms(STATS_DELAY_MS));
+
+		/* An epoch may have reset the latch, so look once more after any. */
+		if (!ran)
+			flow_sleep_until(wake_at);
+	}
+}
