@@ -21,8 +21,12 @@
 	object_aclcheck(ProcedureRelationId, function, role, mode)
 #define pg_database_ownercheck(database, role) object_ownercheck(DatabaseRelationId, database, role)
 #define flow_epq_init(epq, estate) EvalPlanQualInit(epq, estate, NULL, NIL, -1, NIL)
+#define flow_index_new_row(target, slot, estate) \
+	ExecInsertIndexTuples(target, slot, estate, false, false, NULL, NIL, false)
 #else
 #define flow_epq_init(epq, estate) EvalPlanQualInit(epq, estate, NULL, NIL, -1)
+#define flow_index_new_row(target, slot, estate) \
+	ExecInsertIndexTuples(target, slot, estate, false, false, NULL, NIL)
 #endif
 
 #if PG_VERSION_NUM >= 180000

@@ -51,6 +51,7 @@ flow_role_enter_extension(void)
 	HeapTuple tuple =
 		SearchSysCache3(PROCNAMEARGSNSP, CStringGetDatum("capture"), PointerGetDatum(no_arguments),
 						ObjectIdGetDatum(get_namespace_oid("flow", true)));
+	FlowRoleScope scope;
 	Oid owner;
 
 	if (!HeapTupleIsValid(tuple))
@@ -60,7 +61,11 @@ flow_role_enter_extension(void)
 	ReleaseSysCache(tuple);
 	pfree(no_arguments);
 
-	return enter_role(owner, 0, "pg_catalog, pg_temp");
+	scope = enter_role(owner, 0, "pg_catalog, pg_temp");
+
+	/* Estimates for functions over a spec are high enough to start the compiler. */
+	flow_set_in_scope("jit", "off");
+	return scope;
 }
 
 /* Also undoes every SET made in the scope. */

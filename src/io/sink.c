@@ -4,17 +4,23 @@
  *
  * A batch is one statement, which flow.sink_statement() writes.  It reads the
  * rows as a trigger reads a transition table.  So a sink's table can have all
- * that SQL allows: partitions, triggers, defaults, policies.
+ * that SQL allows: partitions, triggers, defaults, policies.  Appends to a table
+ * that has none of those skip the executor, and take about half the time.
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "base/catalog.h"
+#include "base/expression.h"
 #include "base/plan.h"
 #include "catalog/partition.h"
 #include "executor/spi.h"
 #include "io/sink.h"
 #include "miscadmin.h"
+#include "store/table.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/tuplestore.h"
 
 /* Low enough that a delete is planned to use the table's index. */
@@ -24,6 +30,8 @@ typedef struct Sink
 {
 	FlowWriter writer;
 	char *name;
+	Oid relid;
+	bool appends;
 	char *statement;
 	TupleDesc desc; /* the stream's columns, and the row's number */
 	SPIPlanPtr plan;
@@ -36,11 +44,63 @@ sink_error_context(void *arg)
 	errcontext("sink \"%s\"", ((Sink *) arg)->name);
 }
 
-static void
-sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
+/*
+ * For each column of the table, the stream's column or -1.  NULL if the statement
+ * would do more than copy those.
+ */
+static int *
+match_plain_columns(const Sink *sink, TupleDesc row_desc)
 {
-	Sink *sink = (Sink *) writer;
-	ErrorContextCallback context = {error_context_stack, sink_error_context, sink};
+	Relation rel = table_open(sink->relid, NoLock);
+	TupleDesc desc = RelationGetDescr(rel);
+	int *columns = palloc(desc->natts * sizeof(int));
+	bool plain = rel->rd_rel->relkind == RELKIND_RELATION && !rel->rd_rel->relispartition &&
+				 rel->trigdesc == NULL && rel->rd_rules == NULL && !rel->rd_rel->relrowsecurity &&
+				 pg_class_aclcheck(sink->relid, GetUserId(), ACL_INSERT) == ACLCHECK_OK;
+
+	for (int i = 0; plain && i < desc->natts; i++)
+	{
+		Form_pg_attribute to = TupleDescAttr(desc, i);
+		Form_pg_attribute from;
+
+		columns[i] = to->attisdropped ? -1 : flow_find_column(row_desc, NameStr(to->attname));
+		from = columns[i] < 0 ? NULL : TupleDescAttr(row_desc, columns[i]);
+		if (to->attidentity || to->attgenerated ||
+			(to->atthasdef && (from == NULL || to->attnotnull)))
+			plain = false;
+		else if (from != NULL)
+			plain = from->atttypid == to->atttypid &&
+					(to->atttypmod < 0 || to->atttypmod == from->atttypmod);
+		else
+			plain = to->attisdropped || get_typtype(to->atttypid) != TYPTYPE_DOMAIN;
+	}
+	table_close(rel, NoLock);
+	return plain ? columns : NULL;
+}
+
+static void
+insert_directly(const Sink *sink, const FlowBatch *batch, int first, int count, const int *columns)
+{
+	FlowTableWriter *writer = flow_table_writer_begin(sink->relid);
+	int natts = RelationGetNumberOfAttributes(writer->rel);
+	Datum values[MaxHeapAttributeNumber];
+	bool nulls[MaxHeapAttributeNumber];
+
+	for (int row = first; row < first + count; row++)
+	{
+		for (int i = 0; i < natts; i++)
+		{
+			nulls[i] = columns[i] < 0 || batch->columns[columns[i]].nulls[row];
+			values[i] = nulls[i] ? 0 : batch->columns[columns[i]].values[row];
+		}
+		flow_table_insert(writer, NULL, values, nulls);
+	}
+	flow_table_writer_end(writer);
+}
+
+static void
+run_statement(Sink *sink, const FlowBatch *batch, int first, int count)
+{
 	int ncolumns = batch->desc->natts;
 	Datum values[MaxTupleAttributeNumber];
 	bool nulls[MaxTupleAttributeNumber];
@@ -49,7 +109,6 @@ sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 											  .enrtype = ENR_NAMED_TUPLESTORE,
 											  .enrtuples = PLANNED_ROWS}};
 
-	error_context_stack = &context;
 	SPI_connect();
 	rows.reldata = tuplestore_begin_heap(false, false, work_mem);
 	nulls[ncolumns] = false;
@@ -74,7 +133,27 @@ sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 
 	tuplestore_end(rows.reldata);
 	SPI_finish();
+}
+
+static void
+sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
+{
+	Sink *sink = (Sink *) writer;
+	ErrorContextCallback context = {error_context_stack, sink_error_context, sink};
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "flow sink", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	int *columns = sink->appends ? match_plain_columns(sink, batch->desc) : NULL;
+
+	error_context_stack = &context;
+	if (columns != NULL)
+		insert_directly(sink, batch, first, count, columns);
+	else
+		run_statement(sink, batch, first, count);
 	error_context_stack = context.previous;
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
 }
 
 static void
@@ -98,6 +177,8 @@ flow_sink_create(const Jsonb *plan, TupleDesc row_desc, FlowWatchList *watches)
 	sink->writer.target =
 		get_rel_relispartition(relid) ? llast_oid(get_partition_ancestors(relid)) : relid;
 	sink->name = flow_plan_text(plan, "name");
+	sink->relid = relid;
+	sink->appends = strcmp(flow_plan_text(plan, "mode"), "append") == 0;
 	sink->statement =
 		flow_record_text(flow_sql_first("SELECT flow.sink_statement($1, $2, $3) AS statement",
 										flow_arg_oid(row_desc->tdtypeid), flow_arg_oid(relid),

@@ -1,10 +1,11 @@
 /*
  * table.c
- *		Rows of a table that the keyed store caches: found by index, written by ctid.
+ *		Rows of a table, found by index and written by ctid, with no SQL.
  *
  * Writes take the path of logical replication's apply worker.  It has no plan
  * and no statement triggers, but keeps indexes, constraints, generated columns
- * and row triggers.
+ * and row triggers.  Inserts are gathered and written a page at a time, as COPY's
+ * are, where no trigger could tell.
  */
 #include "postgres.h"
 
@@ -61,7 +62,7 @@ flow_probe_end(FlowIndexProbe *probe)
 FlowTableWriter *
 flow_table_writer_begin(Oid relid)
 {
-	FlowTableWriter *writer = palloc(sizeof(FlowTableWriter));
+	FlowTableWriter *writer = palloc0(sizeof(FlowTableWriter));
 	RangeTblEntry *rte = makeNode(RangeTblEntry);
 	EState *estate = CreateExecutorState();
 	Relation rel = table_open(relid, RowExclusiveLock);
@@ -88,6 +89,9 @@ flow_table_writer_begin(Oid relid)
 	flow_epq_init(&writer->epq, estate);
 	writer->old_row = table_slot_create(rel, &estate->es_tupleTable);
 	writer->new_row = table_slot_create(rel, &estate->es_tupleTable);
+	writer->can_gather = !(rel->trigdesc && rel->trigdesc->trig_insert_before_row) &&
+						 !(rel->rd_att->constr && rel->rd_att->constr->has_generated_stored) &&
+						 !rel->rd_rel->relispartition;
 
 	AfterTriggerBeginQuery();
 	return writer;
@@ -114,24 +118,84 @@ flow_table_fetch(FlowTableWriter *writer, ItemPointer tid)
 	return writer->old_row;
 }
 
+static void
+store_row(TupleTableSlot *row, const Datum *values, const bool *nulls)
+{
+	ExecClearTuple(row);
+	memcpy(row->tts_values, values, row->tts_tupleDescriptor->natts * sizeof(Datum));
+	memcpy(row->tts_isnull, nulls, row->tts_tupleDescriptor->natts * sizeof(bool));
+	ExecStoreVirtualTuple(row);
+}
+
+static void
+insert_gathered(FlowTableWriter *writer)
+{
+	EState *estate = writer->estate;
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+
+	table_multi_insert(writer->rel, writer->gathered, writer->ngathered, estate->es_output_cid, 0,
+					   NULL);
+	for (int i = 0; i < writer->ngathered; i++)
+	{
+		TupleTableSlot *row = writer->gathered[i];
+
+		ExecARInsertTriggers(estate, writer->target, row,
+							 flow_index_new_row(writer->target, row, estate), NULL);
+		if (writer->gathered_tids[i] != NULL)
+			*writer->gathered_tids[i] = row->tts_tid;
+		ExecClearTuple(row);
+	}
+	writer->ngathered = 0;
+	MemoryContextSwitchTo(caller);
+}
+
+/* For a writer that "can_gather".  "tid", unless NULL, is set by the time that it ends. */
+void
+flow_table_insert(FlowTableWriter *writer, ItemPointer tid, const Datum *values, const bool *nulls)
+{
+	TupleTableSlot **row = &writer->gathered[writer->ngathered];
+
+	if (*row == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
+
+		*row = table_slot_create(writer->rel, &writer->estate->es_tupleTable);
+		MemoryContextSwitchTo(caller);
+	}
+	store_row(*row, values, nulls);
+	if (writer->rel->rd_att->constr != NULL)
+		ExecConstraints(writer->target, *row, writer->estate);
+	ExecMaterializeSlot(*row);
+
+	writer->gathered_tids[writer->ngathered++] = tid;
+	if (writer->ngathered == FLOW_GATHERED_ROWS)
+		insert_gathered(writer);
+	ResetPerTupleExprContext(writer->estate);
+}
+
 /*
  * Inserts a row if "tid" is invalid.  Otherwise updates the row just fetched, or
- * deletes it if "values" is NULL.  Sets "tid" to where the row now is.
+ * deletes it if "values" is NULL.  Sets "tid" to where the row then is, for an
+ * insert only by the time that the writer ends.  Resets the per-tuple context.
  */
 void
 flow_table_write(FlowTableWriter *writer, ItemPointer tid, const Datum *values, const bool *nulls)
 {
 	TupleTableSlot *row = writer->new_row;
-	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
+	MemoryContext caller;
 
-	ExecClearTuple(row);
+	if (!ItemPointerIsValid(tid) && writer->can_gather)
+	{
+		flow_table_insert(writer, tid, values, nulls);
+		return;
+	}
+
+	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
 	if (values == NULL)
 		ExecSimpleRelationDelete(writer->target, writer->estate, &writer->epq, writer->old_row);
 	else
 	{
-		memcpy(row->tts_values, values, row->tts_tupleDescriptor->natts * sizeof(Datum));
-		memcpy(row->tts_isnull, nulls, row->tts_tupleDescriptor->natts * sizeof(bool));
-		ExecStoreVirtualTuple(row);
+		store_row(row, values, nulls);
 		if (ItemPointerIsValid(tid))
 			ExecSimpleRelationUpdate(writer->target, writer->estate, &writer->epq, writer->old_row,
 									 row);
@@ -139,6 +203,7 @@ flow_table_write(FlowTableWriter *writer, ItemPointer tid, const Datum *values, 
 			ExecSimpleRelationInsert(writer->target, writer->estate, row);
 	}
 	*tid = row->tts_tid;
+	ExecClearTuple(row);
 
 	MemoryContextSwitchTo(caller);
 	ResetPerTupleExprContext(writer->estate);
@@ -150,6 +215,8 @@ flow_table_writer_end(FlowTableWriter *writer)
 {
 	if (writer == NULL)
 		return;
+	if (writer->ngathered > 0)
+		insert_gathered(writer);
 	AfterTriggerEndQuery(writer->estate);
 	EvalPlanQualEnd(&writer->epq);
 	ExecResetTupleTable(writer->estate->es_tupleTable, false);

@@ -1,12 +1,14 @@
 /*
  * table.h
- *		Rows of a table that the keyed store caches: found by index, written by ctid.
+ *		Rows of a table, found by index and written by ctid, with no SQL.
  */
 #ifndef FLOW_TABLE_H
 #define FLOW_TABLE_H
 
 #include "access/genam.h"
 #include "nodes/execnodes.h"
+
+#define FLOW_GATHERED_ROWS 512
 
 /* Both of these last no longer than their transaction. */
 typedef struct FlowIndexProbe
@@ -25,6 +27,12 @@ typedef struct FlowTableWriter
 	EPQState epq;
 	TupleTableSlot *old_row;
 	TupleTableSlot *new_row;
+
+	/* New rows that wait to be inserted together, and where their ctids go. */
+	bool can_gather;
+	int ngathered;
+	TupleTableSlot *gathered[FLOW_GATHERED_ROWS];
+	ItemPointer gathered_tids[FLOW_GATHERED_ROWS];
 } FlowTableWriter;
 
 extern FlowIndexProbe *flow_probe_begin(Oid relid, Oid index, Snapshot snapshot, int nkeys);
@@ -34,6 +42,8 @@ extern void flow_probe_end(FlowIndexProbe *probe);
 
 extern FlowTableWriter *flow_table_writer_begin(Oid relid);
 extern TupleTableSlot *flow_table_fetch(FlowTableWriter *writer, ItemPointer tid);
+extern void flow_table_insert(FlowTableWriter *writer, ItemPointer tid, const Datum *values,
+							  const bool *nulls);
 extern void flow_table_write(FlowTableWriter *writer, ItemPointer tid, const Datum *values,
 							 const bool *nulls);
 extern void flow_table_writer_end(FlowTableWriter *writer);
