@@ -35,6 +35,13 @@ EXCEPTION WHEN undefined_table THEN
     RETURN;
 END $$;
 
+-- jsonb_each() is taken to give 100 rows, which would make the planner compile a view's query.
+CREATE FUNCTION flow.computations_of(pipeline_spec jsonb) RETURNS TABLE (name text, spec jsonb)
+LANGUAGE plpgsql IMMUTABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM jsonb_each(pipeline_spec -> 'computations');
+END $$;
+
 CREATE VIEW flow.errors WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.name AS computation, CASE WHEN f.part > 0 THEN f.partition END AS partition,
        f.at, f.sqlstate, f.error, f.detail, f.hint, f.context, f.attempts, f.message
@@ -83,7 +90,7 @@ SELECT p.name AS pipeline, c.name AS computation, 'transform'::text AS mode,
             WHEN j.await_clock < 'infinity' THEN format('the clock to reach %s', j.await_clock)
             ELSE 'messages' END AS waiting_for
 FROM flow.visible p
-CROSS JOIN jsonb_each(p.spec -> 'computations') c (name, spec)
+CROSS JOIN flow.computations_of(p.spec) c
 LEFT JOIN flow.part t ON t.pipeline = p.id AND t.name = c.name,
 LATERAL (
     SELECT count(*)::int AS partitions,
