@@ -41,10 +41,14 @@ flow_probe_seek(FlowIndexProbe *probe, ScanKey keys)
 bool
 flow_probe_next(FlowIndexProbe *probe)
 {
-	if (!index_getnext_slot(probe->scan, ForwardScanDirection, probe->slot))
-		return false;
-	slot_getallattrs(probe->slot);
-	return true;
+	/* The index keeps what it allocates on the way until the scan ends. */
+	MemoryContext caller = MemoryContextSwitchTo(probe->slot->tts_mcxt);
+	bool found = index_getnext_slot(probe->scan, ForwardScanDirection, probe->slot);
+
+	MemoryContextSwitchTo(caller);
+	if (found)
+		slot_getallattrs(probe->slot);
+	return found;
 }
 
 /* "probe" may be NULL. */
