@@ -1,0 +1,80 @@
+# pg_dump carries a pipeline with its backlog, held messages and timers.
+
+use strict;
+use warnings FATAL => 'all';
+
+use FlowTest;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+my $node = start_node('dump');
+
+my $dump = PostgreSQL::Test::Utils::tempdir . '/dump';
+my $start = "SELECT flow.start_pipeline('counts'), flow.start_pipeline('sessions')";
+
+# The dump is taken among writers, with one pipeline working and the other behind.
+sub dump_under_load
+{
+	my ($format) = @_;
+
+	define_counts();
+	define_sessions();
+	sql($start);
+	start_writers();
+	await('SELECT count(*) > 0 FROM sessions');
+	sql("SELECT flow.pause_pipeline('counts')");
+	await_writes(random_between(20, 200));
+	command_ok([ 'pg_dump', "--format=$format", "--file=$dump", $node->connstr($ENV{PGDATABASE}) ],
+		'pg_dump');
+	is(stop_writers(), '', 'no writer fails');
+	sql('CREATE DATABASE restored');
+	return;
+}
+
+sub check_restored
+{
+	local $ENV{PGDATABASE} = 'restored';
+
+	$node->restart;
+	is(sql('SELECT DISTINCT state, backlog > 0 FROM flow.pipelines'),
+		'paused|t', 'both are paused, with a backlog');
+	cmp_ok(sql('SELECT count(*) FROM flow.timers'), '>', 0, 'timers are pending');
+
+	start_writers();
+	is( sql("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'flow worker' AND datname = 'restored'"
+		),
+		0,
+		'no worker runs');
+	sql($start);
+	await_writes(200);
+	is(stop_writers(), '', 'no writer fails');
+	counts_are_right('restored');
+	sessions_are_right('restored');
+
+	sql("SELECT flow.drop_pipeline('counts'), flow.drop_pipeline('sessions')");
+	is(error_of('DROP EXTENSION flow'), '', 'nothing is left that depends on flow');
+	return;
+}
+
+scenario 'as a script' => sub {
+	dump_under_load('plain');
+	command_ok(
+		[ qw(psql --no-psqlrc --set=ON_ERROR_STOP=1), "--file=$dump", $node->connstr('restored') ],
+		'psql');
+	check_restored();
+};
+
+sql('DROP DATABASE IF EXISTS restored WITH (FORCE)');
+
+scenario 'as an archive, restored in parallel' => sub {
+	dump_under_load('custom');
+	command_ok(
+		[
+			qw(pg_restore --exit-on-error --jobs=3), '--dbname=' . $node->connstr('restored'),
+			$dump
+		],
+		'pg_restore');
+	check_restored();
+};
+
+done_testing();
