@@ -1,7 +1,7 @@
 # What the tests in test/t share.
 #
-# Queries go to the node that was started last, or given to use_node().  To reach another database or role, localize
-# PGDATABASE or PGUSER.  FLOW_SEED repeats a run's random choices.
+# Queries go to the node that was started last, or given to use_node().  To reach another database
+# or role, localize PGDATABASE or PGUSER.  FLOW_SEED repeats a run's random choices.
 
 package FlowTest;
 

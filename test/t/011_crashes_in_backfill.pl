@@ -60,6 +60,22 @@ scenario 'messages in order that do not fit the cache' => sub {
 	sessions_are_right('after the crashes');
 };
 
+scenario 'a parallel backfill that is about to commit is discarded' => sub {
+	define_sessions();
+	fill_clicks();
+	sql(<<~'SQL');
+		SELECT flow.start_pipeline('sessions'), flow.pause_pipeline('sessions');
+		CALL flow.wait('sessions', 'paused');
+		SQL
+	open_session('BEGIN; SELECT FROM flow.source FOR NO KEY UPDATE');
+	sql("SELECT flow.start_pipeline('sessions')");
+	await("SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'transactionid'");
+
+	is(sql('SELECT backlog FROM flow.sources'), 0, 'none of it shows');
+	crash();
+	sessions_are_right('after the crash');
+};
+
 scenario 'a backfill that is cut short is discarded' => sub {
 	my $last = random_between(20_000, $rows);
 

@@ -112,6 +112,24 @@ scenario 'finite sources lead to completed' => sub {
 	same_rows('TABLE sessions', 'TABLE expected_sessions', 'after a reset it reads the table anew');
 };
 
+scenario 'a query is read once' => sub {
+	sql(<<~'SQL');
+		CREATE TABLE squares (n bigint, square bigint);
+		SELECT flow.create_pipeline('p');
+		SELECT flow.add_source('p', 'q',
+			from_query => 'SELECT n, n * n AS square FROM generate_series(1, 20000) n');
+		SELECT flow.add_sink('p', 'q', to_table => 'squares');
+		SELECT flow.start_pipeline('p');
+		CALL flow.wait('p', 'completed');
+		SQL
+	$node->restart;
+	is( sql("SELECT flow.start_pipeline('p'); CALL flow.wait('p'); SELECT flow.pipeline_state('p')"
+		),
+		'completed',
+		'neither a restart nor a start revives it');
+	same_rows('TABLE squares', 'SELECT n, n * n FROM generate_series(1, 20000) n', 'each row once');
+};
+
 scenario 'states that change faster than workers follow' => sub {
 	my @calls = qw(start_pipeline start_pipeline stop_pipeline pause_pipeline);
 

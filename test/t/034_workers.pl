@@ -72,6 +72,18 @@ scenario "an ordinary role's pipeline" => sub {
 	like(error_of("SELECT flow.stop_pipeline('counts')"), qr/42501/, 'and cannot stop it');
 };
 
+scenario "a database's defaults for transactions" => sub {
+	define_counts();
+	sql(<<~"SQL");
+		ALTER DATABASE $ENV{PGDATABASE} SET default_transaction_isolation = serializable;
+		ALTER DATABASE $ENV{PGDATABASE} SET search_path = '';
+		SELECT flow.start_pipeline('counts');
+		SQL
+	local $ENV{PGOPTIONS} = '-c search_path=public';
+	add_clicks(20_000);
+	counts_are_right('do not reach the workers');
+};
+
 scenario 'many pipelines share two workers' => sub {
 	sql('CREATE TABLE clicks (id bigserial, user_id bigint)');
 	sql(join '', map { <<~"SQL" } 1 .. 20);

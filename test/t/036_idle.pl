@@ -1,12 +1,32 @@
-# A pipeline that has caught up cleans up after itself, and then costs nothing.
+# A pipeline that has caught up cleans up after itself, and costs nothing while it rests.
 
 use strict;
 use warnings FATAL => 'all';
 
 use FlowTest;
+use PostgreSQL::Test::Utils;
 use Test::More;
 
-start_node('idle', 'autovacuum = off');
+my $node = start_node('idle', 'autovacuum = off');
+
+my $workers = "FROM pg_stat_activity WHERE backend_type = 'flow worker'";
+
+# How often the workers have gone to sleep, where the system tells.
+sub sleeps
+{
+	return join ' ', map { slurp_file($_) =~ /^voluntary_ctxt_switches:\s*(\d+)/m }
+	  grep { -r } map { "/proc/$_/status" } split /\n/, sql("SELECT pid $workers ORDER BY pid");
+}
+
+# In bytes, of the only worker.
+sub memory_used
+{
+	my $log_start = -s $node->logfile;
+
+	sql("SELECT pg_log_backend_memory_contexts(pid) $workers");
+	$node->wait_for_log(qr/Grand total: .* used/, $log_start);
+	return (slurp_file($node->logfile, $log_start) =~ /Grand total: .* (\d+) used/)[0];
+}
 
 scenario 'logs are trimmed' => sub {
 	define_counts();
@@ -33,27 +53,49 @@ scenario 'table statistics are reported' => sub {
 };
 
 scenario 'an idle pipeline takes no xid and does not poll' => sub {
-	define_counts();
 	define_sessions(source => ", idle_timeout => '100 ms'");
-	sql(<<~'SQL');
-		SELECT flow.start_pipeline('counts'), flow.start_pipeline('sessions');
+	sql("SELECT flow.start_pipeline('sessions')");
+	sql(<<~'SQL' x 3);
 		INSERT INTO clicks (user_id, at) VALUES (1, now() - interval '1 day');
-		CALL flow.wait('counts');
+		CALL flow.wait('sessions');
 		SQL
-	my $rested_for = <<~'SQL';
-		SELECT now() - max(state_change) FROM pg_stat_activity
-		WHERE backend_type = 'flow worker' HAVING bool_and(state = 'idle')
-		SQL
+	my $rest = "SELECT now() - max(state_change) $workers HAVING bool_and(state = 'idle')";
 	my $next_xid = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';
 
-	await("SELECT ($rested_for) > '1.5 s'");
-	my $before = sql($next_xid);
-	eventually("SELECT ($rested_for) > '4 s'", 't', 'no epoch runs for seconds');
-	is(sql($next_xid), $before, 'no xid is taken');
-	is( sql("SELECT count(*) FROM pg_stat_activity WHERE backend_type ~ '^flow' AND backend_xmin IS NOT NULL"
-		),
-		0,
-		'no snapshot is held');
+	await("SELECT ($rest) > '2.5 s'");
+	my ($xid, $sleeps) = (sql($next_xid), sleeps());
+	eventually("SELECT ($rest) > '5 s'", 't', 'no epoch runs for seconds');
+	is(sql($next_xid), $xid, 'no xid is taken');
+	is(sql("SELECT count(backend_xmin) $workers"), 0, 'no snapshot is held');
+  SKIP:
+	{
+		skip 'the system does not count context switches', 1 unless $sleeps;
+		is(sleeps(), $sleeps, 'no worker wakes');
+	}
+};
+
+scenario 'memory is flat over many epochs and errors' => sub {
+	my $round = <<~'SQL';
+		INSERT INTO clicks (user_id, at)
+		SELECT id % 10, timestamptz '2020-01-01' + id * interval '4 min'
+		FROM (SELECT nextval('clicks_id_seq') AS id FROM generate_series(1, 1000)) ids;
+		CALL flow.wait('sessions');
+
+		INSERT INTO clicks (user_id, at) VALUES (1, NULL);
+		\set ON_ERROR_STOP off
+		SELECT 'CALL flow.wait(''sessions'')' FROM generate_series(1, 200) \gexec
+		\set ON_ERROR_STOP on
+		SELECT flow.skip_message('sessions', 'sessionize');
+		CALL flow.wait('sessions');
+		SQL
+
+	sql("ALTER DATABASE $ENV{PGDATABASE} SET flow.max_rows_per_epoch = 1");
+	define_sessions(partitions => 1);
+	sql("SELECT flow.create_pipeline('sessions', workers => 1), flow.start_pipeline('sessions')");
+	sql($round);
+	my $before = memory_used();
+	sql($round x 2);
+	cmp_ok(memory_used() - $before, '<', 16_000, 'over 4,000 epochs and 400 errors');
 };
 
 done_testing();

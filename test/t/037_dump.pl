@@ -27,24 +27,28 @@ sub dump_under_load
 	command_ok([ 'pg_dump', "--format=$format", "--file=$dump", $node->connstr($ENV{PGDATABASE}) ],
 		'pg_dump');
 	is(stop_writers(), '', 'no writer fails');
-	sql('CREATE DATABASE restored');
+	sql('DROP DATABASE IF EXISTS restored WITH (FORCE); CREATE DATABASE restored');
 	return;
 }
 
-sub check_restored
+sub restore_and_resume
 {
-	local $ENV{PGDATABASE} = 'restored';
+	my ($program, @arguments) = @_;
 
+	ok(run_log([ $program, '--dbname=' . $node->connstr('restored'), @arguments ]), $program)
+	  or return;
+
+	local $ENV{PGDATABASE} = 'restored';
 	$node->restart;
 	is(sql('SELECT DISTINCT state, backlog > 0 FROM flow.pipelines'),
 		'paused|t', 'both are paused, with a backlog');
 	cmp_ok(sql('SELECT count(*) FROM flow.timers'), '>', 0, 'timers are pending');
 
 	start_writers();
-	is( sql("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'flow worker' AND datname = 'restored'"
-		),
-		0,
-		'no worker runs');
+	is(sql(<<~'SQL'), 0, 'no worker runs');
+		SELECT count(*) FROM pg_stat_activity
+		WHERE backend_type = 'flow worker' AND datname = 'restored'
+		SQL
 	sql($start);
 	await_writes(200);
 	is(stop_writers(), '', 'no writer fails');
@@ -58,23 +62,23 @@ sub check_restored
 
 scenario 'as a script' => sub {
 	dump_under_load('plain');
-	command_ok(
-		[ qw(psql --no-psqlrc --set=ON_ERROR_STOP=1), "--file=$dump", $node->connstr('restored') ],
-		'psql');
-	check_restored();
+	restore_and_resume(qw(psql --no-psqlrc --set=ON_ERROR_STOP=1), "--file=$dump");
 };
-
-sql('DROP DATABASE IF EXISTS restored WITH (FORCE)');
 
 scenario 'as an archive, restored in parallel' => sub {
 	dump_under_load('custom');
-	command_ok(
-		[
-			qw(pg_restore --exit-on-error --jobs=3), '--dbname=' . $node->connstr('restored'),
-			$dump
-		],
-		'pg_restore');
-	check_restored();
+	restore_and_resume(qw(pg_restore --exit-on-error --jobs=3), $dump);
+};
+
+# A parallel restore may load tables in any order, but is often lucky.
+scenario 'as an archive, with its tables loaded in reverse' => sub {
+	dump_under_load('custom');
+	my @steps = split /\n/, (run_command([ 'pg_restore', '--list', $dump ]))[0];
+	my @loads = grep { $steps[$_] =~ /TABLE DATA/ } keys @steps;
+
+	@steps[@loads] = @steps[ reverse @loads ];
+	append_to_file("$dump.list", join "\n", @steps);
+	restore_and_resume(qw(pg_restore --exit-on-error), "--use-list=$dump.list", $dump);
 };
 
 done_testing();
