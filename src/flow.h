@@ -28,26 +28,28 @@
 #include "utils/jsonb.h"
 #include "utils/timestamp.h"
 
-/* One call of a handler, for a message or a timer. */
+/* One call of a handler. */
 typedef struct FlowCall FlowCall;
 
 /* A message, a key's state or an output row. */
 typedef struct FlowRow FlowRow;
 
 /*
- * Defines the handler "name"; its body follows.  flow finds it through the
- * FlowHandlerInfo, so no other function can be passed off as a handler.
+ * Each of these defines the handler "name"; its body follows.  The first is
+ * called for each message, timer or visit, and serves for on_init and on_sync.
+ * The second is called for each key, with that key's part of a batch.
  */
-#define FLOW_HANDLER(name, call) \
-	static void name##_body(FlowCall *(call)); \
-	extern PGDLLEXPORT const FlowHandlerInfo flow_handler_##name; \
-	const FlowHandlerInfo flow_handler_##name = {FLOW_API_VERSION, name##_body}; \
-	PG_FUNCTION_INFO_V1(name); \
-	Datum name(PG_FUNCTION_ARGS) \
-	{ \
-		elog(ERROR, "only flow can call a handler"); \
-	} \
-	static void name##_body(FlowCall *(call))
+#define FLOW_HANDLER(name, call) FLOW_DEFINE_HANDLER(name, call, FLOW_PER_ITEM)
+#define FLOW_KEY_HANDLER(name, call) FLOW_DEFINE_HANDLER(name, call, FLOW_PER_KEY)
+#define FLOW_BATCH_HANDLER(name, call) FLOW_DEFINE_HANDLER(name, call, FLOW_PER_BATCH)
+
+/*
+ * A key or batch handler has flow_count() items.  flow_select() makes one, from
+ * 0, the current one, which all that follows is about; -1 selects none again.
+ * With none, a key handler still has its key, and all items are an emit's parents.
+ */
+extern PGDLLEXPORT int flow_count(FlowCall *call);
+extern PGDLLEXPORT void flow_select(FlowCall *call, int index);
 
 /* The current message, read-only.  An error in a timer's handler. */
 extern PGDLLEXPORT const FlowRow *flow_message(FlowCall *call);
@@ -65,6 +67,20 @@ extern PGDLLEXPORT void flow_clear_state(FlowCall *call);
 extern PGDLLEXPORT FlowRow *flow_output(FlowCall *call, const char *stream);
 extern PGDLLEXPORT void flow_emit(FlowCall *call, const char *stream, const FlowRow *row);
 
+/* The arguments of the SQL function flow.emit(); all zeroes are the defaults. */
+typedef struct FlowEmitOptions
+{
+	bool has_event_time;
+	TimestampTz event_time;
+	bool hidden;		/* distribute => false */
+	const int *parents; /* indexes as for flow_select() */
+	int nparents;
+	const char *id_suffix;
+} FlowEmitOptions;
+
+extern PGDLLEXPORT void flow_emit_with(FlowCall *call, const char *stream, const FlowRow *row,
+									   const FlowEmitOptions *options);
+
 /* Timers of the current key.  flow_set_timer() first cancels its others. */
 extern PGDLLEXPORT void flow_add_timer(FlowCall *call, TimestampTz at);
 extern PGDLLEXPORT void flow_set_timer(FlowCall *call, TimestampTz at);
@@ -73,6 +89,29 @@ extern PGDLLEXPORT void flow_cancel_timers(FlowCall *call);
 
 /* As flow_add_timer(), for a timer whose event time is not its trigger time. */
 extern PGDLLEXPORT void flow_add_timer_for(FlowCall *call, TimestampTz at, TimestampTz event_time);
+
+typedef enum FlowTimerAction
+{
+	FLOW_TIMER_ADD,
+	FLOW_TIMER_SET,
+	FLOW_TIMER_CANCEL,
+	FLOW_TIMER_CANCEL_ALL,
+} FlowTimerAction;
+
+/* Any of those, in a timer stream by name.  With NULL, cancelling covers them all. */
+extern PGDLLEXPORT void flow_change_timers(FlowCall *call, FlowTimerAction action,
+										   const char *stream, TimestampTz at,
+										   TimestampTz event_time);
+
+/* Waits until one of the pipeline's throttlers grants so much. */
+extern PGDLLEXPORT void flow_throttle(FlowCall *call, const char *throttler, double amount);
+
+/*
+ * A block of the handlers' own, zeroed when first asked for, and a context for
+ * what it points to.  They last as long as the job, which an error ends.
+ */
+extern PGDLLEXPORT void *flow_job_data(FlowCall *call, Size size);
+extern PGDLLEXPORT MemoryContext flow_job_context(FlowCall *call);
 
 /* Facts about the current message or timer, as in the SQL functions. */
 extern PGDLLEXPORT TimestampTz flow_event_time(FlowCall *call);
@@ -116,11 +155,31 @@ extern PGDLLEXPORT TimestampTz flow_watermark(FlowCall *call, const char *stream
 /* The rest serves the macros above. */
 #define FLOW_API_VERSION 1
 
+typedef enum FlowGranularity
+{
+	FLOW_PER_ITEM,
+	FLOW_PER_KEY,
+	FLOW_PER_BATCH,
+} FlowGranularity;
+
+/* flow calls a handler through this, so no other function can be passed off as one. */
 typedef struct FlowHandlerInfo
 {
 	int api_version;
+	FlowGranularity granularity;
 	void (*function)(FlowCall *call);
 } FlowHandlerInfo;
+
+#define FLOW_DEFINE_HANDLER(name, call, granularity) \
+	static void name##_body(FlowCall *(call)); \
+	extern PGDLLEXPORT const FlowHandlerInfo flow_handler_##name; \
+	const FlowHandlerInfo flow_handler_##name = {FLOW_API_VERSION, granularity, name##_body}; \
+	PG_FUNCTION_INFO_V1(name); \
+	Datum name(PG_FUNCTION_ARGS) \
+	{ \
+		elog(ERROR, "only flow can call a handler"); \
+	} \
+	static void name##_body(FlowCall *(call))
 
 extern PGDLLEXPORT bool flow_row_is_null(const FlowRow *row, const char *name);
 extern PGDLLEXPORT void flow_row_set_null(FlowRow *row, const char *name);

@@ -8,6 +8,9 @@
 source "$(dirname "$0")/lib/sandbox.sh"
 shopt -s nullglob
 
+# With glibc, makes a use of freed memory show.
+export MALLOC_PERTURB_=165
+
 regress=() pgtap=() tap=()
 passed=0 failed=0
 

@@ -1,4 +1,5 @@
 -- flow's own tables.  Only code that runs as the extension's owner uses them.
+-- Those that are dumped have no foreign keys, as a parallel restore loads them in any order.
 -- Times use the infinities, not NULL, for "none yet" and "never".
 
 CREATE SEQUENCE flow.object_id AS int;
@@ -8,34 +9,38 @@ CREATE TABLE flow.pipeline (
     name text NOT NULL UNIQUE,
     owner regrole NOT NULL,
     spec jsonb NOT NULL,
-    workers int NOT NULL GENERATED ALWAYS AS ((spec -> 'workers')::int) STORED,
+    workers int NOT NULL
+        GENERATED ALWAYS AS (coalesce(spec -> 'settings' -> 'workers', spec -> 'workers')::int) STORED,
+    settings jsonb NOT NULL GENERATED ALWAYS AS (spec -> 'settings') STORED,
     state text NOT NULL DEFAULT 'unknown',
     until_idle boolean NOT NULL DEFAULT false,
     version bigint NOT NULL DEFAULT 0,   -- new with each change of state or plans
     installed bigint NOT NULL DEFAULT 0  -- counts the changes of plans
 );
 
--- A source, a computation, or a sink that reads a source and so has a job of its own.
+-- What is installed of a spec.  The kinds are source, stream (one with a log), throttler,
+-- timers, computation and sink.  A source with a handler is a source and a computation.
 CREATE TABLE flow.part (
     id int PRIMARY KEY DEFAULT nextval('flow.object_id'),
-    pipeline int NOT NULL REFERENCES flow.pipeline ON DELETE CASCADE,
+    pipeline int NOT NULL,
     name text NOT NULL,
     kind text NOT NULL,
     plan jsonb NOT NULL,
-    UNIQUE (pipeline, name)
+    UNIQUE (pipeline, kind, name)
 );
 
--- The end of a source's log.  capture.c reads the first three columns by number.
-CREATE TABLE flow.source (
-    id int PRIMARY KEY REFERENCES flow.part ON DELETE CASCADE,
+-- The end of a source's or a stream's log.  capture.c reads the first three columns by number.
+CREATE TABLE flow.log (
+    id int PRIMARY KEY,
     pipeline int NOT NULL,
     relation regclass,  -- that has the capture trigger, once it does
     opened boolean NOT NULL DEFAULT false,
     ended boolean NOT NULL DEFAULT false,
     position bigint NOT NULL DEFAULT 0,
-    arrival timestamptz NOT NULL DEFAULT '-infinity',
+    arrival timestamptz NOT NULL DEFAULT '-infinity',  -- a stream's is its system watermark
+    scanned_at timestamptz NOT NULL DEFAULT '-infinity',
     messages bigint NOT NULL DEFAULT 0,
-    -- The rest is a FlowSourceTime.
+    -- The rest is a FlowSourceTime.  A stream's "newest" is its lanes' last_event.
     watermark timestamptz NOT NULL DEFAULT '-infinity',
     newest timestamptz NOT NULL DEFAULT '-infinity',
     behind bigint NOT NULL DEFAULT 0,
@@ -44,11 +49,30 @@ CREATE TABLE flow.source (
     idle boolean NOT NULL DEFAULT false,
     future_messages bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 50);
-CREATE INDEX ON flow.source (pipeline);
+CREATE INDEX ON flow.log (pipeline);
+
+-- The arrival of the last row that has been trimmed from a source's log.
+CREATE TABLE flow.trimmed (log int PRIMARY KEY, arrival timestamptz NOT NULL) WITH (fillfactor = 50);
+
+-- One partition's FlowProgress in a stream that it writes.
+CREATE TABLE flow.lane (
+    log int,
+    partition int,
+    watermark timestamptz NOT NULL,
+    system timestamptz NOT NULL,
+    greatest timestamptz NOT NULL,
+    last_event timestamptz NOT NULL,
+    idle boolean NOT NULL,
+    ended boolean NOT NULL,
+    PRIMARY KEY (log, partition)
+) WITH (fillfactor = 50);
+
+-- The parts with jobs that a source's rows reach, directly or not.
+CREATE TABLE flow.feeds (log int, part int, PRIMARY KEY (log, part));
 
 -- A partition: the keys whose hash is at least lower_key and less than upper_key.
 CREATE TABLE flow.job (
-    part int REFERENCES flow.part ON DELETE CASCADE,
+    part int,
     partition int,
     lower_key bigint NOT NULL,
     upper_key bigint NOT NULL,
@@ -59,50 +83,102 @@ CREATE TABLE flow.job (
     await_clock timestamptz NOT NULL DEFAULT 'infinity',
     held bigint NOT NULL DEFAULT 0,
     done boolean NOT NULL DEFAULT false,
-    messages_in bigint NOT NULL DEFAULT 0,
-    messages_out bigint NOT NULL DEFAULT 0,
-    late_messages bigint NOT NULL DEFAULT 0,
-    timers_fired bigint NOT NULL DEFAULT 0,
-    dead_letters bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (part, partition)
 ) WITH (fillfactor = 50);
 
--- A FlowCursor.
+-- A FlowCursor.  The "released" columns are a FlowPlace.
 CREATE TABLE flow.cursor (
     part int,
     partition int,
-    source int REFERENCES flow.source ON DELETE CASCADE,
+    log int,
     position bigint NOT NULL,
     replay_from bigint NOT NULL,
     releasing boolean NOT NULL DEFAULT false,
     released_time timestamptz NOT NULL DEFAULT '-infinity',
+    released_origin bigint NOT NULL DEFAULT -9223372036854775808,
+    released_path text,
     released_position bigint NOT NULL DEFAULT -1,
-    PRIMARY KEY (source, part, partition),
-    FOREIGN KEY (part, partition) REFERENCES flow.job ON DELETE CASCADE
+    PRIMARY KEY (part, partition, log)
+) WITH (fillfactor = 50);
+CREATE INDEX ON flow.cursor (log);
+
+-- A FlowHeadStart.
+CREATE TABLE flow.head_start (
+    part int NOT NULL,
+    partition int NOT NULL,
+    log int NOT NULL,
+    lower_key bigint NOT NULL,
+    upper_key bigint NOT NULL,
+    position bigint NOT NULL,
+    released_time timestamptz NOT NULL,
+    released_origin bigint NOT NULL DEFAULT -9223372036854775808,
+    released_path text,
+    released_position bigint NOT NULL DEFAULT -1
+);
+CREATE INDEX ON flow.head_start (part, partition, log);
+ALTER TABLE flow.head_start REPLICA IDENTITY FULL;
+
+-- Where a partition's pass over its keys has got to; see src/ops/visit.c.
+CREATE TABLE flow.visit (
+    part int,
+    partition int,
+    phase int NOT NULL,
+    began timestamptz NOT NULL,
+    after text[],
+    at_end boolean NOT NULL,
+    passed bigint NOT NULL,
+    expected bigint NOT NULL,
+    PRIMARY KEY (part, partition)
+) WITH (fillfactor = 50);
+
+-- What a stage has had from a stream (with output ''), and what that led to in each output.
+CREATE TABLE flow.tally (
+    part int,
+    partition int,
+    input text,
+    output text,
+    kind text NOT NULL,  -- message, timer, visit or expiry
+    messages bigint NOT NULL,
+    bytes bigint NOT NULL,
+    late bigint NOT NULL,
+    skipped bigint NOT NULL,
+    dead_letters bigint NOT NULL,
+    PRIMARY KEY (part, partition, input, output)
 ) WITH (fillfactor = 50);
 
 -- dead_letter.c writes these columns in this order.
 CREATE SEQUENCE flow.dead_letter_id;
 CREATE TABLE flow.dead_letter (
     id bigint PRIMARY KEY,
-    pipeline int NOT NULL REFERENCES flow.pipeline ON DELETE CASCADE,
+    pipeline int NOT NULL,
     computation text NOT NULL,
     stream text NOT NULL,
-    key jsonb NOT NULL,
+    key jsonb,
     message jsonb,
     event_time timestamptz,
     error text NOT NULL,
-    failed_at timestamptz NOT NULL
+    failed_at timestamptz NOT NULL,
+    message_id text NOT NULL
 );
+CREATE INDEX ON flow.dead_letter USING hash (message_id);
+
+CREATE TABLE flow.queue (relation regclass PRIMARY KEY, row_type regtype NOT NULL);
 
 SELECT pg_extension_config_dump('flow.object_id', '');
 SELECT pg_extension_config_dump('flow.pipeline', '');
 SELECT pg_extension_config_dump('flow.part', '');
-SELECT pg_extension_config_dump('flow.source', '');
+SELECT pg_extension_config_dump('flow.log', '');
+SELECT pg_extension_config_dump('flow.trimmed', '');
+SELECT pg_extension_config_dump('flow.lane', '');
+SELECT pg_extension_config_dump('flow.feeds', '');
 SELECT pg_extension_config_dump('flow.job', '');
 SELECT pg_extension_config_dump('flow.cursor', '');
+SELECT pg_extension_config_dump('flow.head_start', '');
+SELECT pg_extension_config_dump('flow.visit', '');
+SELECT pg_extension_config_dump('flow.tally', '');
 SELECT pg_extension_config_dump('flow.dead_letter_id', '');
 SELECT pg_extension_config_dump('flow.dead_letter', '');
+SELECT pg_extension_config_dump('flow.queue', '');
 
 -- The tables below are not dumped.
 
@@ -118,6 +194,7 @@ CREATE TABLE flow.failure (
     hint text,
     context text NOT NULL,
     message jsonb,
+    unkeyed text,  -- the id of a message whose key could not be computed
     transient boolean NOT NULL,
     attempts int NOT NULL,
     PRIMARY KEY (pipeline, part, partition)
@@ -153,21 +230,25 @@ SELECT p.id, p.name, p.owner, p.spec, p.workers,
        p.until_idle, p.version, p.installed
 FROM flow.pipeline p;
 
--- Each source, with where its readers are and what they wait for.
-CREATE VIEW flow.source_status AS
-SELECT s.*, p.name, p.plan, r.*
-FROM flow.source s
+-- Each log, with where its readers are, and what the jobs after a source wait for.
+CREATE VIEW flow.log_status AS
+SELECT l.*, p.name, p.kind, p.plan, r.*, w.*
+FROM flow.log l
 JOIN flow.part p USING (id),
 LATERAL (
     SELECT count(*) > 0 AS has_readers,
-           coalesce(min(c.position), s.position) AS read_to,
+           coalesce(min(c.position), l.position) AS read_to,
            coalesce(min(c.replay_from), 0) AS needed_from,
            coalesce(sum(j.held), 0) > 0 AS has_held,
-           coalesce(min(j.await_event) FILTER (WHERE j.await_event > s.watermark), 'infinity')
-               AS await_event,
-           coalesce(min(j.await_clock) FILTER (WHERE j.await_clock > s.arrival), 'infinity')
-               AS await_clock,
            coalesce(min(j.await_clock), 'infinity') AS first_clock_timer
     FROM flow.cursor c JOIN flow.job j USING (part, partition)
-    WHERE c.source = s.id
-) r;
+    WHERE c.log = l.id
+) r,
+LATERAL (
+    SELECT coalesce(min(j.await_event) FILTER (WHERE j.await_event > l.watermark), 'infinity')
+               AS await_event,
+           coalesce(min(j.await_clock) FILTER (WHERE j.await_clock > l.arrival), 'infinity')
+               AS await_clock
+    FROM flow.feeds f JOIN flow.job j USING (part)
+    WHERE f.log = l.id
+) w;

@@ -12,6 +12,13 @@ END $$;
 CREATE FUNCTION flow.texts(list jsonb) RETURNS text[] IMMUTABLE
     RETURN ARRAY(SELECT jsonb_array_elements_text(list));
 
+CREATE FUNCTION flow.keys(object jsonb) RETURNS text[] IMMUTABLE
+    RETURN ARRAY(SELECT jsonb_object_keys(object));
+
+-- Some of an object's fields.
+CREATE FUNCTION flow.pick(object jsonb, VARIADIC fields text[]) RETURNS jsonb IMMUTABLE
+    RETURN (SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(object) WHERE key = ANY (fields));
+
 -- Names for a hint.
 CREATE FUNCTION flow.list(names text[]) RETURNS text IMMUTABLE
     RETURN coalesce(nullif(array_to_string(names, ', '), ''), '(none)');
@@ -62,16 +69,10 @@ CREATE FUNCTION flow.primary_key(relation regclass) RETURNS text[] STABLE
                    AND (a.attrelid, a.attnum) = (relation, k.num)
                  ORDER BY k.place);
 
--- The row type of a queue, which its view selects from an array of; else NULL.
+-- The row type of a queue; NULL for any other relation.
 CREATE FUNCTION flow.queue_type(relation regclass) RETURNS regtype STABLE
-    RETURN (SELECT t.typelem
-            FROM pg_trigger g
-            JOIN pg_rewrite r ON r.ev_class = g.tgrelid
-            JOIN pg_depend d ON (d.classid, d.objid) = ('pg_rewrite'::regclass, r.oid)
-            JOIN pg_type t ON (d.refclassid, d.refobjid) = ('pg_type'::regclass, t.oid)
-            WHERE g.tgrelid = relation AND g.tgfoid = 'flow.require_reader'::regproc
-              AND t.typelem <> 0
-            LIMIT 1);
+    RETURN (SELECT q.row_type FROM flow.queue q JOIN pg_trigger g ON g.tgrelid = q.relation
+            WHERE q.relation = queue_type.relation AND g.tgfoid = 'flow.require_reader'::regproc LIMIT 1);
 
 -- The pipeline of that name, if the caller may manage it.
 CREATE FUNCTION flow.find_pipeline(caller regrole, pipeline_name text) RETURNS flow.pipeline_status

@@ -2,7 +2,7 @@
 --
 -- Each flow.compile_*() takes "whole".  If that is false the spec may still be
 -- growing: what is not yet defined is passed over, and leaves the plan incomplete.
--- Their errors do not name the part; flow.compile_part() adds that.
+-- They read a spec that flow.expand() has prepared.  Their errors do not name the part; flow.compile_part() adds that.
 
 CREATE FUNCTION flow.check_name(kind text, name text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -61,7 +61,9 @@ END $$;
 
 CREATE FUNCTION flow.find_row_type(owner regrole, name text) RETURNS regtype LANGUAGE plpgsql AS $$
 BEGIN
-    IF flow.relation_of(to_regtype(name)) IS NULL THEN
+    IF name IS NULL THEN
+        PERFORM flow.fail('it needs a row_type', 'Name a table, or a type made with CREATE TYPE ... AS (...).');
+    ELSIF flow.relation_of(to_regtype(name)) IS NULL THEN
         PERFORM flow.fail(format('%s is not a row type', name),
                           'Name a table, or a type made with CREATE TYPE ... AS (...).',
                           'wrong_object_type');
@@ -85,33 +87,20 @@ BEGIN ATOMIC
     WHERE n.nspname = (parse_ident(name))[1]::name AND f.proname = (parse_ident(name))[2]::name;
 END;
 
--- A computation's inputs: those it lists, then those from flow.add_input().
-CREATE FUNCTION flow.inputs_of(spec jsonb, computation text)
-RETURNS TABLE (stream text, group_by text[], on_message text) IMMUTABLE
-BEGIN ATOMIC
-    SELECT stream, flow.texts(coalesce(added.value -> 'group_by', c -> 'group_by')),
-           coalesce(added.value ->> 'on_message', c ->> 'on_message')
-    FROM (SELECT spec -> 'computations' -> computation) s (c),
-         jsonb_array_elements_text(spec -> 'computations' -> computation -> 'inputs')
-             WITH ORDINALITY listed (stream, place)
-         FULL JOIN jsonb_each(spec -> 'inputs' -> computation) added (stream, value) USING (stream)
-    ORDER BY listed.place, stream;
-END;
-
--- The computations that list a stream among their outputs.
-CREATE FUNCTION flow.writers_of(spec jsonb, stream text) RETURNS text[] IMMUTABLE
-    RETURN ARRAY(SELECT key FROM jsonb_each(spec -> 'computations') WHERE value -> 'outputs' ? stream);
+CREATE FUNCTION flow.own_query_type(pipeline int, stream text) RETURNS text IMMUTABLE
+    RETURN format('flow.row_%s_%s', pipeline, left(md5(stream), 16));
 
 -- The row type of a query that was given none: that of its name, else its handlers' or its own.
 CREATE FUNCTION flow.query_type(p flow.pipeline_status, stream text) RETURNS regtype STABLE
     RETURN coalesce(
         flow.same_named_type(p.spec -> 'sources' -> stream, stream),
-        (SELECT min(f.proargtypes[0])
-         FROM jsonb_object_keys(p.spec -> 'computations') c, flow.inputs_of(p.spec, c) i,
-              flow.overloads(i.on_message) o JOIN pg_proc f ON f.oid = o
-         WHERE i.stream = query_type.stream AND flow.relation_of(f.proargtypes[0]) IS NOT NULL
-         HAVING count(DISTINCT f.proargtypes[0]) = 1),
-        to_regtype(format('flow.row_%s_%s', p.id, left(md5(stream), 16))));
+        (SELECT min(a.type)
+         FROM jsonb_array_elements_text(p.spec -> 'readers' -> stream) c, flow.inputs_of(p.spec, c) i,
+              flow.overloads(i.on_message) o JOIN pg_proc f ON f.oid = o JOIN pg_type t ON t.oid = f.proargtypes[0],
+              coalesce(nullif(t.typelem, 0), t.oid) a (type)
+         WHERE i.stream = query_type.stream AND flow.relation_of(a.type) IS NOT NULL
+         HAVING count(DISTINCT a.type) = 1),
+        to_regtype(flow.own_query_type(p.id, stream)));
 
 -- The row type of a stream, or NULL if nothing says it yet.
 CREATE FUNCTION flow.stream_type(p flow.pipeline_status, stream text) RETURNS regtype
@@ -129,20 +118,17 @@ BEGIN
     ELSIF source IS NOT NULL THEN
         RETURN flow.query_type(p, stream);
     END IF;
-    RETURN flow.same_named_type(p.spec -> 'computations' -> (flow.writers_of(p.spec, stream))[1], stream);
+    RETURN flow.same_named_type(p.spec -> 'computations' -> flow.writer_of(p.spec, stream), stream);
 END $$;
 
 CREATE FUNCTION flow.check_written(spec jsonb, stream text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT spec -> 'sources' ? stream AND flow.writers_of(spec, stream) = '{}' THEN
+    IF NOT spec -> 'sources' ? stream AND NOT spec -> 'writers' ? stream THEN
         PERFORM flow.fail(
             format('nothing writes stream "%s"', stream),
             format('Add a source of that name, or list it in a computation''s outputs. '
                    'The streams are: %s.',
-                   flow.list(ARRAY(SELECT jsonb_object_keys(spec -> 'sources')
-                                   UNION ALL
-                                   SELECT jsonb_array_elements_text(value -> 'outputs')
-                                   FROM jsonb_each(spec -> 'computations')))),
+                   flow.list(flow.keys(spec -> 'sources') || flow.keys(spec -> 'writers'))),
             'undefined_object');
     END IF;
 END $$;
@@ -164,49 +150,130 @@ BEGIN
     END IF;
 END $$;
 
--- "kind" is source, computation, sink or stream.  NULL if the part needs no row in flow.part.
+-- The type of one of a part's expressions.  "what" says which, in an error.
+CREATE FUNCTION flow.type_of(p flow.pipeline_status, part jsonb, row_type regtype, expression text, what text,
+                             OUT type regtype, OUT typmod int, OUT collation_id regcollation)
+LANGUAGE plpgsql AS $$
+DECLARE
+    hint text;
+BEGIN
+    SELECT * INTO type, typmod, collation_id
+    FROM flow.expression_type(p.owner, flow.search_path(part), row_type, expression);
+EXCEPTION WHEN OTHERS THEN
+    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+    PERFORM flow.fail(format('in %s, %s', what, SQLERRM), hint, SQLSTATE);
+END $$;
+
+CREATE FUNCTION flow.check_condition(p flow.pipeline_status, part jsonb, row_type regtype) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.fail(format('skip_if is of type %s', type), 'Give a condition.', 'datatype_mismatch')
+    FROM flow.type_of(p, part, row_type, part ->> 'skip_if', 'skip_if') WHERE flow.base_type(type) <> 'boolean'::regtype;
+END $$;
+
+CREATE FUNCTION flow.check_throttler(spec jsonb, name text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT spec -> 'throttlers' ? name THEN
+        PERFORM flow.fail(format('throttler "%s" does not exist', name), 'Add it with flow.add_throttler().',
+                          'undefined_object');
+    END IF;
+END $$;
+
+CREATE FUNCTION flow.compile_throttler(throttler jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    rate float8 := throttler ->> 'rate';
+    burst float8 := coalesce((throttler ->> 'burst')::float8, greatest(rate / 10, 1));
+BEGIN
+    IF rate BETWEEN 1e-5 AND 1e9 IS NOT true THEN
+        PERFORM flow.fail(format('rate cannot be %s', coalesce(rate::text, 'NULL')),
+                          'Give a number per second, from 0.00001 to 1000000000.');
+    ELSIF burst NOT BETWEEN 1 AND 1e12 THEN
+        PERFORM flow.fail(format('burst cannot be %s', burst), 'Give a number from 1 to 1000000000000.');
+    END IF;
+    RETURN jsonb_build_object('rate', rate, 'burst', burst);
+END $$;
+
+-- Only a stream that another job reads has a log, and so a plan.
+CREATE FUNCTION flow.compile_stream(p flow.pipeline_status, stream text, whole boolean) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    declared jsonb := p.spec -> 'streams' -> stream;
+BEGIN
+    IF declared ? 'row_type' OR NOT declared ? 'depends_on' THEN
+        PERFORM flow.find_row_type(p.owner, declared ->> 'row_type');
+    END IF;
+    IF declared ? 'depends_on' AND p.spec -> 'sources' ? stream THEN
+        PERFORM flow.fail('a source''s stream depends on no other', 'Leave depends_on out.');
+    ELSIF declared ? 'depends_on' AND whole THEN
+        PERFORM flow.check_written(p.spec, stream);
+    END IF;
+
+    IF NOT whole OR NOT flow.is_logged(p.spec, stream) OR flow.stream_type(p, stream) IS NULL THEN
+        RETURN NULL;
+    END IF;
+    PERFORM flow.check_storable(flow.stream_type(p, stream));
+    RETURN jsonb_build_object('row_type', flow.stream_type(p, stream)::text,
+                              'host', flow.host_of(p.spec, flow.writer_of(p.spec, stream)))
+           || coalesce(p.spec -> 'graph' -> stream, '{}');
+END $$;
+
+-- Raises the error being handled again, as one of a part.
+CREATE FUNCTION flow.fail_in(p flow.pipeline_status, kind text, name text, message text, hint text, code text)
+RETURNS void
+    RETURN flow.fail(format('%s "%s" of pipeline "%s": %s', kind, name, p.name, message),
+                     coalesce(nullif(hint, ''), format('Correct it, and call flow.add_%s() again.', kind)), code);
+
+-- NULL if the part needs no row in flow.part.
 CREATE FUNCTION flow.compile_part(p flow.pipeline_status, kind text, name text, whole boolean)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     detail text;
     hint text;
 BEGIN
-    CASE kind
-    WHEN 'source' THEN RETURN flow.compile_source(p, name, whole);
-    WHEN 'computation' THEN RETURN flow.compile_computation(p, name, whole);
-    WHEN 'sink' THEN RETURN flow.compile_sink(p, name, whole);
-    WHEN 'stream' THEN
-        PERFORM flow.find_row_type(p.owner, p.spec -> 'streams' -> name ->> 'row_type');
-        RETURN NULL;
-    END CASE;
+    RETURN CASE kind
+        WHEN 'source' THEN flow.compile_source(p, name, whole)
+        WHEN 'stream' THEN flow.compile_stream(p, name, whole)
+        WHEN 'throttler' THEN flow.compile_throttler(p.spec -> 'throttlers' -> name)
+        WHEN 'computation' THEN flow.compile_computation(p, name, whole)
+        WHEN 'sink' THEN flow.compile_sink(p, name, whole) END;
 EXCEPTION WHEN OTHERS THEN
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
-    PERFORM flow.fail(format('%s "%s" of pipeline "%s": %s', kind, name, p.name, SQLERRM),
-                      coalesce(nullif(concat_ws(' ', nullif(detail, ''), nullif(hint, '')), ''),
-                               format('Correct it, and call flow.add_%s() again.', kind)),
-                      SQLSTATE);
+    PERFORM flow.fail_in(p, CASE WHEN kind = 'computation' AND p.spec -> 'sources' ? name THEN 'source' ELSE kind END,
+                         name, SQLERRM, concat_ws(' ', nullif(detail, ''), nullif(hint, '')), SQLSTATE);
 END $$;
 
--- Checks the whole graph.  Sources come first, as the others refer to them.
+-- Checks the whole graph, and returns the parts with those first that others refer to.
 CREATE FUNCTION flow.compile(p flow.pipeline_status) RETURNS TABLE (kind text, name text, plan jsonb)
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF p.spec -> 'sources' = '{}' THEN
+    IF p.spec -> 'sources' = '{}' AND NOT p.spec @? '$.computations.*.on_visit' THEN
         PERFORM flow.fail(format('pipeline "%s" has no source', p.name),
                           'Add one with flow.add_source().', 'object_not_in_prerequisite_state');
     END IF;
-    PERFORM flow.fail(format('pipeline "%s" has an input for computation "%s", which does not exist',
-                             p.name, computation),
+    PERFORM flow.fail(format('pipeline "%s" has %s for computation "%s", which does not exist',
+                             p.name, what, computation),
                       'Add the computation, or take the name out with flow.remove().', 'undefined_object')
-    FROM jsonb_object_keys(p.spec -> 'inputs') computation
-    WHERE NOT p.spec -> 'computations' ? computation;
+    FROM (VALUES ('inputs', 'an input'), ('timer_streams', 'a timer stream')) s (section, what),
+         jsonb_object_keys(p.spec -> section) computation
+    WHERE NOT p.spec -> 'computations' ? computation OR p.spec -> 'sources' ? computation;
+    p.spec := p.spec || jsonb_build_object('graph', flow.trace_graph(p));
 
-    FOREACH kind IN ARRAY '{source, stream, computation, sink}'::text[] LOOP
-        FOR name IN SELECT jsonb_object_keys(p.spec -> (kind || 's')) LOOP
+    FOREACH kind IN ARRAY '{throttler, source, stream, computation, sink}'::text[] LOOP
+        FOR name IN SELECT jsonb_object_keys(p.spec -> (kind || 's'))
+                    UNION SELECT jsonb_object_keys(p.spec -> 'writers') WHERE kind = 'stream' ORDER BY 1
+        LOOP
             plan := flow.compile_part(p, kind, name, true);
+            RETURN QUERY SELECT * FROM flow.timer_parts(plan);
             IF plan IS NOT NULL THEN
                 RETURN NEXT;
             END IF;
         END LOOP;
     END LOOP;
 END $$;
+
+-- A computation's timer streams, as parts of their own.
+CREATE FUNCTION flow.timer_parts(computation jsonb) RETURNS TABLE (kind text, name text, plan jsonb) IMMUTABLE
+BEGIN ATOMIC
+    SELECT 'timers', t ->> 'part', t || flow.pick(computation, 'key')
+    FROM jsonb_array_elements(computation -> 'timers') t;
+END;

@@ -1,15 +1,19 @@
 -- The validator: sources.
 
+-- Are its new rows captured, and not found by reading it again or not at all?
+CREATE FUNCTION flow.is_captured(source jsonb) RETURNS boolean IMMUTABLE
+    RETURN source ? 'from_table' AND NOT source ? 'rescan_every' AND source -> 'finite' = 'false';
+
 CREATE FUNCTION flow.check_source_table(p flow.pipeline_status, source jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     relation pg_class := flow.find_relation(p.owner, source ->> 'from_table');
     name text := relation.oid::regclass;
-    finite boolean := source -> 'finite';
+    finite boolean := NOT flow.is_captured(source);
 BEGIN
     IF flow.queue_type(relation.oid) IS NOT NULL THEN
         IF finite THEN
-            PERFORM flow.fail('a queue cannot be finite', 'Leave "finite" out.');
+            PERFORM flow.fail('a queue cannot be finite or rescanned', 'Leave "finite" and rescan_every out.');
         END IF;
     ELSIF relation.relkind NOT IN ('r', 'p', 'v', 'm', 'f') THEN
         PERFORM flow.fail(format('%s is not a table', name), 'Name a table or a queue.',
@@ -38,8 +42,7 @@ END $$;
 CREATE FUNCTION flow.check_source_time(p flow.pipeline_status, source jsonb, row_type regtype)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    type regtype := (flow.expression_type(p.owner, flow.search_path(source), row_type,
-                                          source ->> 'event_time')).type;
+    type regtype := (flow.type_of(p, source, row_type, source ->> 'event_time', 'event_time')).type;
 BEGIN
     IF flow.base_type(type) NOT IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype) THEN
         PERFORM flow.fail(format('event_time is of type %s', type),
@@ -49,8 +52,8 @@ BEGIN
         PERFORM flow.fail('event_time needs out_of_orderness',
                           'Say how far a row can be behind those before it, such as ''5 s''. '
                           'With concurrent writers even DEFAULT now() is out of order.');
-    ELSIF NOT source ? 'event_time' AND source ?| '{out_of_orderness, idle_timeout}' THEN
-        PERFORM flow.fail('out_of_orderness and idle_timeout need event_time',
+    ELSIF NOT source ? 'event_time' AND source ?| '{out_of_orderness, idle_timeout, max_drift}' THEN
+        PERFORM flow.fail('out_of_orderness, idle_timeout and max_drift need event_time',
                           'Name the column with the rows'' times, or leave those out.');
     END IF;
 END $$;
@@ -62,14 +65,22 @@ DECLARE
     path text := flow.search_path(source);
     declared text := coalesce(source ->> 'row_type', p.spec -> 'streams' -> name ->> 'row_type');
     is_queue boolean := flow.queue_type(to_regclass(source ->> 'from_table')) IS NOT NULL;
-    finite boolean := source ? 'from_query' OR (source -> 'finite')::boolean;
+    finite boolean := (source -> 'finite')::boolean OR (source ? 'from_query' AND NOT source ? 'rescan_every');
     row_type regtype;
 BEGIN
     IF (source ? 'from_table') = (source ? 'from_query') THEN
         PERFORM flow.fail('it needs either from_table or from_query', 'Give exactly one of them.');
     ELSIF NOT source ?& '{backfill, finite}' THEN
         PERFORM flow.fail('backfill and finite cannot be NULL', 'Give true or false.');
-    ELSIF finite AND NOT (source -> 'backfill')::boolean THEN
+    ELSIF finite AND source ? 'rescan_every' THEN
+        PERFORM flow.fail('a source that is rescanned is not finite', 'Leave "finite" or rescan_every out.');
+    ELSIF NOT source ? 'on_message' AND (source ?| '{outputs, state, partition_by, parameters, on_init, on_sync}'
+                                         OR source ->> 'mode' <> 'transform') THEN
+        PERFORM flow.fail('it has no handler', 'Name one in on_message, or leave out outputs, mode, state, '
+                                               'partition_by, parameters, on_init and on_sync.');
+    ELSIF source ? 'state' AND source ->> 'mode' = 'swift' THEN
+        PERFORM flow.fail('a Swift source has no state', 'Use mode => ''transform''.');
+    ELSIF NOT flow.is_captured(source) AND NOT (source -> 'backfill')::boolean THEN
         PERFORM flow.fail('a finite source with no backfill has no rows', 'Leave "backfill" out.');
     ELSIF source ? 'from_table' THEN
         PERFORM flow.check_source_table(p, source);
@@ -83,7 +94,15 @@ BEGIN
 
     PERFORM flow.check_assignable(c.name, c.type, flow.relation_of(row_type), row_type IS NOT NULL)
     FROM flow.query_columns(p.owner, path, source ->> 'from_query') c;
-    PERFORM flow.check_source_time(p, source, row_type);
+    PERFORM flow.fail(format('from_query has two columns named "%s"', c.name), 'Give one another name with AS.', 'duplicate_column')
+    FROM flow.query_columns(p.owner, path, source ->> 'from_query') c GROUP BY c.name HAVING count(*) > 1;
+    PERFORM flow.fail(format('column "%s" of from_query is of type %s', c.name, c.type), 'Cast it to a named type.', 'datatype_mismatch')
+    FROM flow.query_columns(p.owner, path, source ->> 'from_query') c JOIN pg_type t ON t.oid = c.type WHERE t.typtype = 'p';
+
+    -- With a handler, event_time is of its outputs, and the computation checks it.
+    PERFORM flow.check_source_time(p, source, CASE WHEN NOT source ? 'on_message' THEN row_type END);
+    PERFORM flow.check_condition(p, source, row_type);
+    PERFORM flow.check_throttler(p.spec, source ->> 'throttler') WHERE whole;
     PERFORM flow.check_storable(row_type);
 
     RETURN jsonb_strip_nulls(jsonb_build_object(
@@ -94,6 +113,12 @@ BEGIN
         'queue', is_queue,
         'backfill', NOT is_queue AND (source -> 'backfill')::boolean,
         'finite', finite,
+        'captured', flow.is_captured(source),
+        'skip_if', source -> 'skip_if',
+        'timed_by_handler', source ?& '{on_message, event_time}',
+        'rescan_every', flow.span(source, 'rescan_every', '1 ms'),
+        'retention', flow.span(source, 'retention', '0'),
+        'max_drift', flow.span(source, 'max_drift', '1 ms'),
         'event_time', source -> 'event_time',
         'lag', flow.span(source, 'out_of_orderness', '0'),
         'idle_timeout', flow.span(source, 'idle_timeout', '1 ms'),

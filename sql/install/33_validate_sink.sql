@@ -13,11 +13,11 @@ BEGIN
            string_agg(value, ', ' ORDER BY num) AS vals,
            string_agg(quote_ident(name), ', ') FILTER (WHERE in_key) AS key_names,
            string_agg(key_value, ', ') FILTER (WHERE in_key) AS key_values,
-           string_agg(format('t.%I = r.%1$I::%s', name, type), ' AND ') FILTER (WHERE in_key) AS same_key,
+           string_agg(format('t.%I = r.%1$I::%s', name, format_type(type, -1)), ' AND ') FILTER (WHERE in_key) AS same_key,
            string_agg(format('%I = excluded.%1$I', name), ', ') FILTER (WHERE NOT in_key AND NOT fixed) AS sets
     INTO c
     FROM (SELECT t.num, t.name, t.type, t.name = ANY (primary_key) AS in_key,
-                 t.required AND t.default_sql LIKE 'nextval(%' AS fixed,
+                 (t.required AND t.default_sql LIKE 'nextval(%') IS true AS fixed,
                  CASE WHEN t.required AND t.default_sql IS NOT NULL AND s.type = t.type
                            AND (mode = 'append' OR t.name <> ALL (primary_key))
                       THEN format('coalesce(r.%I, %s)', t.name, t.default_sql)
@@ -65,6 +65,9 @@ BEGIN
         PERFORM flow.fail(format('%s is not a local table', target),
                           'Only a table, view or queue of this database can be written exactly once.',
                           'wrong_object_type');
+    ELSIF relation.relkind = 'v' AND mode = 'append' AND pg_relation_is_updatable(target, true) & 8 = 0 THEN
+        PERFORM flow.fail(format('view %s takes no inserts', target),
+                          'Name a table, or give the view an INSTEAD OF trigger.', 'wrong_object_type');
     ELSIF mode <> 'append' AND flow.primary_key(target) = '{}' THEN
         PERFORM flow.fail(format('%s has no primary key', target),
                           format('Add one, not deferrable: mode ''%s'' finds rows by it.', mode),
@@ -81,14 +84,20 @@ BEGIN
     RETURN target;
 END $$;
 
-CREATE FUNCTION flow.check_sink_columns(row_type regtype, target regclass, mode text, is_new boolean)
+-- "checked" has the columns that it wrote when last installed, and is NULL for a new sink.
+CREATE FUNCTION flow.check_sink_columns(owner regrole, row_type regtype, target regclass, mode text, checked jsonb)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     primary_key text[] := flow.primary_key(target);
     rows regclass := flow.relation_of(row_type);
 BEGIN
-    PERFORM flow.check_assignable(name, type, target, is_new) FROM flow.columns(rows)
+    PERFORM flow.check_assignable(name, type, target, checked IS NULL OR checked ? name) FROM flow.columns(rows)
     WHERE mode <> 'delete' OR name = ANY (primary_key);
+
+    PERFORM flow.fail(format('permission denied for sequence %s', sequence),
+                      format('Grant USAGE on it to %s, or leave "%s" out of the stream.', owner, name), 'insufficient_privilege')
+    FROM flow.columns(target), pg_get_serial_sequence(target::text, name) sequence
+    WHERE mode = 'append' AND name = ANY (flow.column_names(rows)) AND NOT has_sequence_privilege(owner, sequence, 'USAGE');
 
     PERFORM flow.fail(format('the stream has no column "%s", which %s needs', name, target),
                       format('Columns match by name, and the stream has: %s.',
@@ -100,7 +109,7 @@ BEGIN
               AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgtype & 7 = 7));
 END $$;
 
--- A computation writes its outputs' sinks itself.  Only the sink of a source has a plan.
+-- A computation writes its outputs' sinks itself.  Only the sink of a source has a job.
 CREATE FUNCTION flow.compile_sink(p flow.pipeline_status, name text, whole boolean) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -108,33 +117,40 @@ DECLARE
     stream text := sink ->> 'stream';
     row_type regtype;
     target regclass;
+    written jsonb;
+    inputs jsonb;
 BEGIN
     PERFORM flow.check_name('stream', stream);
     PERFORM flow.check_choice('mode', sink ->> 'mode', '{append, upsert, delete}');
     IF NOT sink ? 'to_table' THEN
         PERFORM flow.fail('it needs to_table', 'Name the table that it writes.');
     ELSIF sink -> 'to_table' = p.spec -> 'sources' -> stream -> 'from_table' AND sink ->> 'mode' = 'append'
-          AND NOT (p.spec -> 'sources' -> stream -> 'finite')::boolean THEN
+          AND flow.is_captured(p.spec -> 'sources' -> stream) THEN
         PERFORM flow.fail('it would copy its source''s rows back to it for ever', 'Name another table.');
+    ELSIF p.spec -> 'sources' -> stream ? 'on_message' THEN
+        PERFORM flow.fail(format('source "%s" has a handler', stream), 'Read one of its outputs.');
     ELSIF whole THEN
         PERFORM flow.check_written(p.spec, stream);
     END IF;
 
     target := flow.check_sink_table(p, sink);
     row_type := flow.stream_type(p, stream);
-    IF row_type IS NOT NULL THEN
-        PERFORM flow.check_sink_columns(row_type, target, sink ->> 'mode', NOT EXISTS (
-            SELECT FROM flow.part t
-            WHERE t.pipeline = p.id AND t.plan @> jsonb_build_object('outputs', jsonb_build_array(
-                flow.output_plan(p, stream, row_type, compile_sink.name)))));
-    END IF;
+    written := jsonb_build_object('stream', stream, 'table', target::text, 'mode', sink -> 'mode');
+    PERFORM flow.check_sink_columns(p.owner, row_type, target, sink ->> 'mode', (
+        SELECT t.plan -> 'columns' FROM flow.part t
+        WHERE t.pipeline = p.id AND t.kind = 'sink' AND t.name = compile_sink.name AND t.plan @> written))
+    WHERE row_type IS NOT NULL;
+    written := written || jsonb_build_object('columns', ARRAY(
+        SELECT unnest(flow.column_names(target)) INTERSECT SELECT unnest(flow.column_names(flow.relation_of(row_type))) ORDER BY 1));
 
     IF NOT p.spec -> 'sources' ? stream THEN
-        RETURN NULL;
+        RETURN written;
     END IF;
-    RETURN jsonb_build_object(
+    inputs := jsonb_build_array(flow.input_plan(p, name, stream, '{}'));
+    RETURN written || flow.upstream_plan(p.spec, inputs) || jsonb_build_object(
         'search_path', flow.search_path(sink),
-        'inputs', jsonb_build_array(flow.input_plan(p, stream, '{}', NULL)),
-        'outputs', jsonb_build_array(flow.output_plan(p, stream, row_type, name)),
+        'inputs', inputs,
+        'outputs', jsonb_build_array(flow.output_plan(p, stream, row_type, name) || jsonb_build_object('depends_on', ARRAY[stream])),
+        'settings', flow.epoch_limits(p.spec -> 'settings'),
         'key', '[]'::jsonb, 'in_order', false, 'partitions', 1);
 END $$;

@@ -23,10 +23,16 @@ BEGIN
         "#watermark" timestamptz NOT NULL,
         "#watermarks" timestamptz[],
         "#unread_from" timestamptz,
+        "#flags" smallint[],
+        "#origins" bigint[],
+        "#paths" text[],
+        "#continues" boolean NOT NULL,
         "#idle" boolean NOT NULL,
         "#ended" boolean NOT NULL);
         ALTER TABLE %1$s ALTER "#arrivals" SET STORAGE EXTERNAL,
-            ALTER "#event_times" SET STORAGE EXTERNAL, ALTER "#watermarks" SET STORAGE EXTERNAL',
+            ALTER "#event_times" SET STORAGE EXTERNAL, ALTER "#watermarks" SET STORAGE EXTERNAL,
+            ALTER "#flags" SET STORAGE EXTERNAL, ALTER "#origins" SET STORAGE EXTERNAL,
+            ALTER "#paths" SET STORAGE EXTERNAL',
         flow.log_name(source));
     PERFORM flow.restrict_table(flow.log_name(source));
     EXECUTE format('GRANT SELECT ("#position", "#rows", "#arrival") ON %s TO %s',
@@ -51,7 +57,7 @@ CREATE FUNCTION flow.log_columns(source int) RETURNS TABLE (name text, type regt
 BEGIN ATOMIC
     SELECT c.name, flow.base_type(t.typelem), t.typelem
     FROM flow.columns(to_regclass(flow.log_name(source))) c JOIN pg_type t ON t.oid = c.type
-    WHERE c.num > 14;
+    WHERE c.num > 18;
 END;
 
 -- Arrays hold base types, as those of a domain would block its changes.  Arrays do
@@ -59,21 +65,27 @@ END;
 CREATE FUNCTION flow.add_log_column(source int, name text, type regtype) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    element text := type;
+    element text := format_type(type, -1);
 BEGIN
     IF (SELECT typarray = 0 FROM pg_type WHERE oid = type) THEN
         element := format('%s_%s', flow.log_name(source), nextval('flow.object_id'));
-        EXECUTE format('CREATE DOMAIN %s AS %s', element, type);
+        EXECUTE format('CREATE DOMAIN %s AS %s', element, format_type(type, -1));
     END IF;
     EXECUTE format('ALTER TABLE %s ADD %I %s[], ALTER %2$I SET STORAGE EXTERNAL',
-                   flow.log_name(source), name, format_type(element::regtype, -1));
+                   flow.log_name(source), name, element);
 END $$;
 
-CREATE FUNCTION flow.drop_log_column(source int, name text) RETURNS void LANGUAGE plpgsql AS $$
+-- Chunks whose event times are in the column get a copy of them.
+CREATE FUNCTION flow.drop_log_column(source int, name text) RETURNS void
+LANGUAGE plpgsql SET timezone = 'UTC' AS $$
 DECLARE
     c record;
 BEGIN
     SELECT * INTO c FROM flow.log_columns(source) l WHERE l.name = drop_log_column.name;
+    IF c.type IN ('timestamptz'::regtype, 'timestamp'::regtype) THEN
+        EXECUTE format('UPDATE %s SET "#event_times" = %I, "#time_column" = NULL WHERE "#time_column" = $1',
+                       flow.log_name(source), name) USING name;
+    END IF;
     EXECUTE format('ALTER TABLE %s DROP %I', flow.log_name(source), name);
     IF c.element <> c.type THEN
         EXECUTE format('DROP DOMAIN %s', c.element);
@@ -86,7 +98,7 @@ BEGIN
     PERFORM flow.close_inbox(source);
     RETURN (SELECT s.has_held
                    OR (flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END)).messages > 0
-            FROM flow.source_status s WHERE s.id = source);
+            FROM flow.log_status s WHERE s.id = source);
 END $$;
 
 -- Gives a log the columns that its row type has now.
@@ -95,15 +107,17 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     rows regclass := flow.relation_of(row_type);
     c record;
+    new_name text;
 BEGIN
     FOR c IN SELECT l.name, r.name IS NULL AS is_gone
              FROM flow.log_columns(source) l LEFT JOIN flow.columns(rows) r USING (name)
              WHERE l.type IS DISTINCT FROM flow.base_type(r.type)
     LOOP
         IF c.is_gone AND after_rename THEN
-            EXECUTE format('ALTER TABLE %s RENAME %I TO %I', flow.log_name(source), c.name,
-                           (SELECT name FROM flow.columns(rows)
-                            EXCEPT SELECT name FROM flow.log_columns(source)));
+            SELECT name INTO new_name FROM flow.columns(rows) EXCEPT SELECT name FROM flow.log_columns(source);
+            EXECUTE format('ALTER TABLE %1$s RENAME %2$I TO %3$I;
+                            UPDATE %1$s SET "#time_column" = %3$L WHERE "#time_column" = %2$L',
+                           flow.log_name(source), c.name, new_name);
         ELSIF NOT c.is_gone AND flow.has_unread_rows(source) THEN
             PERFORM flow.fail(format('unread rows have the old type of column "%s"', c.name),
                               'Let the pipeline catch up first.', 'object_in_use');
@@ -126,7 +140,7 @@ BEGIN
     EXECUTE format('DROP TABLE %s', flow.log_name(source));
 END $$;
 
--- One row for each key with timers, in the layout that timers.c expects.  Keys may be
+-- One row for each key with timers, in the layout that timer_rows.c expects.  Keys may be
 -- NULL or long, so they are found by hash.
 CREATE FUNCTION flow.create_timers(part int, key jsonb, owner regrole) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -135,10 +149,12 @@ BEGIN
         due timestamptz NOT NULL,
         hash int NOT NULL,
         trigger_times timestamptz[] NOT NULL,
-        event_times timestamptz[]%3$s) WITH (fillfactor = 70);
+        event_times timestamptz[],
+        least_event_time timestamptz%3$s) WITH (fillfactor = 70);
         ALTER TABLE %1$s REPLICA IDENTITY FULL;
         CREATE INDEX timers_%2$s_hash ON %1$s (hash);
-        CREATE INDEX timers_%2$s_due ON %1$s (due, hash)',
+        CREATE INDEX timers_%2$s_due ON %1$s (due, hash);
+        CREATE INDEX timers_%2$s_event ON %1$s (least_event_time) WHERE least_event_time IS NOT NULL',
         flow.timers_name(part), part,
         (SELECT string_agg(format(', key_%s %s', place,
                                   format_type(flow.base_type((k ->> 'type')::regtype), -1)), '' ORDER BY place)
@@ -149,19 +165,10 @@ END $$;
 
 CREATE FUNCTION flow.has_timers(part int) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    answer boolean := false;
+    answer boolean;
 BEGIN
-    IF to_regclass(flow.timers_name(part)) IS NOT NULL THEN
-        EXECUTE format('SELECT EXISTS (SELECT FROM %s)', flow.timers_name(part)) INTO answer;
-    END IF;
+    EXECUTE format('SELECT EXISTS (SELECT FROM %s)', flow.timers_name(part)) INTO answer;
     RETURN answer;
-END $$;
-
-CREATE FUNCTION flow.drop_timers(part int) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    IF to_regclass(flow.timers_name(part)) IS NOT NULL THEN
-        EXECUTE format('DROP TABLE %s', flow.timers_name(part));
-    END IF;
 END $$;
 
 -- The "!" makes a part's trigger fire before the table's own.
@@ -210,7 +217,9 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM flow.fail(
         format('%s "%s" needs trigger %I on %s', part.kind, part.name, flow.trigger_name(part), c.oid::regclass),
-        CASE WHEN g.oid IS NULL THEN 'Without it rows are missed. Call flow.reset_pipeline() to start over.'
+        CASE WHEN g.oid IS NULL AND part.kind = 'source'
+             THEN 'Without it rows are missed. If the table was replaced, call flow.reset_pipeline().'
+             WHEN g.oid IS NULL THEN 'If the table was replaced, pause the pipeline and start it.'
              ELSE format('Keep it on with ALTER TABLE %s ENABLE ALWAYS TRIGGER %I.', c.oid::regclass,
                          flow.trigger_name(part)) END,
         'object_not_in_prerequisite_state')
@@ -225,17 +234,40 @@ END $$;
 CREATE FUNCTION flow.check_capture(source int) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM flow.check_trigger(p, to_regclass(p.plan ->> 'table'))
-    FROM flow.part p WHERE p.id = source AND NOT (p.plan -> 'finite')::boolean;
+    FROM flow.part p WHERE p.id = source AND (p.plan -> 'captured')::boolean;
 END $$;
 
-CREATE FUNCTION flow.drop_part(part flow.part) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION flow.drop_jobs(job_part int) RETURNS void
+BEGIN ATOMIC
+    DELETE FROM flow.job WHERE part = job_part;
+    DELETE FROM flow.cursor WHERE part = job_part;
+    DELETE FROM flow.head_start WHERE part = job_part;
+    DELETE FROM flow.visit WHERE part = job_part;
+    DELETE FROM flow.failure WHERE part = job_part;
+END;
+
+CREATE FUNCTION flow.drop_cursors(log_id int) RETURNS void
+BEGIN ATOMIC
+    DELETE FROM flow.cursor WHERE log = log_id;
+    DELETE FROM flow.head_start WHERE log = log_id;
+    DELETE FROM flow.trimmed WHERE log = log_id;
+END;
+
+CREATE FUNCTION flow.drop_part(old flow.part) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM flow.part t WHERE t.id = part.id;
-    DELETE FROM flow.failure f WHERE f.part = drop_part.part.id;
-    PERFORM flow.drop_trigger(part);
-    PERFORM flow.drop_timers(part.id);
-    IF part.kind = 'source' THEN
-        PERFORM flow.drop_log(part.id);
+    DELETE FROM flow.part WHERE id = old.id;
+    DELETE FROM flow.feeds WHERE old.id IN (log, part);
+    PERFORM flow.drop_trigger(old);
+
+    IF old.kind IN ('source', 'stream') THEN
+        DELETE FROM flow.log WHERE id = old.id;
+        DELETE FROM flow.lane WHERE log = old.id;
+        PERFORM flow.drop_cursors(old.id), flow.drop_log(old.id);
+    ELSIF old.kind = 'timers' THEN
+        EXECUTE format('DROP TABLE %s', flow.timers_name(old.id));
+    ELSE
+        DELETE FROM flow.tally WHERE part = old.id;
+        PERFORM flow.drop_jobs(old.id);
     END IF;
 END $$;
 
@@ -246,12 +278,13 @@ DECLARE
     type text;
 BEGIN
     FOR source IN SELECT * FROM jsonb_each(p.spec -> 'sources') WHERE value ? 'from_query' LOOP
-        type := format('flow.row_%s_%s', p.id, left(md5(source.key), 16));
+        type := flow.own_query_type(p.id, source.key);
         IF to_regtype(type) IS NOT NULL AND NOT EXISTS (
-               SELECT FROM flow.source_status WHERE pipeline = p.id AND name = source.key AND opened) THEN
+               SELECT FROM flow.log_status WHERE pipeline = p.id AND name = source.key AND opened) THEN
             EXECUTE format('DROP TYPE %s', type);
         END IF;
         IF flow.stream_type(p, source.key) IS NULL THEN
+            PERFORM flow.compile_part(p, 'source', source.key, false);
             EXECUTE format('CREATE TYPE %s AS (%s)', type, (
                 SELECT string_agg(format('%I %s', c.name, format_type(c.type, c.typmod))
                                   || coalesce(' COLLATE ' || c.collation_id, ''), ', ')

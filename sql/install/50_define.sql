@@ -1,33 +1,39 @@
 -- Editing a pipeline's spec.
 
--- A handler's name as the caller's search path resolves it now.
-CREATE FUNCTION flow.qualify_handler(name text, part jsonb) RETURNS text LANGUAGE plpgsql AS $$
+-- A name as the caller's search path resolves it now.  What does not exist gets the first schema.
+CREATE FUNCTION flow.qualify(field text, name text, search_path jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-    words text[] := parse_ident(name, false);
-    qualified text;
+    words text[];
 BEGIN
-    SELECT candidate INTO qualified
-    FROM unnest(CASE cardinality(words) WHEN 1 THEN flow.texts(part -> 'search_path') ELSE words[1:1] END)
-             WITH ORDINALITY s (schema, place),
-         format('%I.%I', s.schema, words[cardinality(words)]) candidate
-    WHERE s.schema !~ '^pg_temp' AND EXISTS (SELECT FROM flow.overloads(candidate))
-    ORDER BY s.place LIMIT 1;
-    RETURN coalesce(qualified, format('%I.%I', coalesce(words[cardinality(words) - 1],
-                                                        part -> 'search_path' ->> 0, 'public'),
-                                      words[cardinality(words)]));
+    words := parse_ident(name, false);
+    RETURN (SELECT candidate
+            FROM unnest(CASE cardinality(words) WHEN 1 THEN flow.texts(search_path) || '{public}'::text[]
+                                                ELSE words[cardinality(words) - 1:cardinality(words) - 1] END)
+                     WITH ORDINALITY s (schema, place),
+                 format('%I.%I', s.schema, words[cardinality(words)]) candidate
+            ORDER BY CASE WHEN cardinality(words) = 1 AND s.place > jsonb_array_length(search_path) THEN false
+                          WHEN field = 'row_type' THEN to_regtype(candidate) IS NOT NULL
+                          WHEN field LIKE 'on\_%' THEN EXISTS (SELECT FROM flow.overloads(candidate))
+                          ELSE field <> 'name' AND to_regclass(candidate) IS NOT NULL END DESC, s.place
+            LIMIT 1);
+EXCEPTION WHEN invalid_parameter_value THEN
+    PERFORM flow.fail(format('%s cannot be %L', field, name), 'Give a name as SQL would have it, quoted if need be.');
 END $$;
 
--- A call's arguments as a part of a spec: no NULLs, and qualified names in place of OIDs.
-CREATE FUNCTION flow.spec_part(args jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- A part as a spec has it: with no NULLs, and qualified names.  Calls give tables and types by OID.
+CREATE FUNCTION flow.spec_part(kind text, args jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    path jsonb := jsonb_path_query_array(args, '$.search_path[*] ? (!(@ starts with "pg_temp"))');
 BEGIN
-    args := jsonb_set(args, '{search_path}',
-                      jsonb_path_query_array(args, '$.search_path[*] ? (!(@ starts with "pg_temp"))'));
-    RETURN (SELECT jsonb_object_agg(key, CASE
-                WHEN key IN ('from_table', 'to_table', 'state') THEN to_jsonb((value #>> '{}')::oid::regclass)
-                WHEN key = 'row_type' THEN to_jsonb((value #>> '{}')::oid::regtype)
-                WHEN key IN ('on_message', 'on_timer') THEN to_jsonb(flow.qualify_handler(value #>> '{}', args))
-                ELSE value END)
-            FROM jsonb_each(args) WHERE value <> 'null');
+    RETURN (SELECT coalesce(jsonb_object_agg(key, CASE
+                WHEN key = 'search_path' THEN path
+                WHEN key = 'row_type' AND text ~ '^\d+$' THEN to_jsonb(text::oid::regtype)
+                WHEN key IN ('from_table', 'to_table', 'state') AND text ~ '^\d+$' THEN to_jsonb(text::oid::regclass)
+                WHEN key IN ('from_table', 'to_table', 'state', 'row_type') OR key LIKE 'on\_%'
+                    THEN to_jsonb(flow.qualify(key, text, path))
+                ELSE value END), '{}')
+            FROM jsonb_each(args), concat(value #>> '{}') text
+            WHERE value <> 'null' AND key IN (SELECT field FROM flow.fields(kind)));
 END $$;
 
 -- Stores a spec.  If the pipeline is running or paused, flow.apply_spec() installs it at commit.
@@ -58,29 +64,39 @@ CREATE CONSTRAINT TRIGGER apply_spec AFTER UPDATE OF spec ON flow.pipeline
     EXECUTE FUNCTION flow.apply_spec();
 ALTER TABLE flow.pipeline ENABLE ALWAYS TRIGGER apply_spec;
 
+CREATE FUNCTION flow.check_pipeline_options(name text, options jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF jsonb_typeof(options -> 'parameters') <> 'object' THEN
+        PERFORM flow.fail(format('the parameters of pipeline "%s" must be a JSON object', name), 'Write them as {"name": value}.');
+    ELSIF options ->> 'workers' IS NULL OR options ->> 'workers' NOT IN (SELECT generate_series(1, 32)::text) THEN
+        PERFORM flow.fail(format('pipeline "%s" cannot have %s workers', name, options -> 'workers'),
+                          'Give a number from 1 to 32.');
+    END IF;
+END $$;
+
+-- Settings outlast a definition that is run again, but not a change to the same field.
+CREATE FUNCTION flow.keep_settings(settings jsonb, old jsonb, new jsonb) RETURNS jsonb IMMUTABLE
+    RETURN settings - ARRAY(SELECT key FROM jsonb_each(settings) WHERE old -> key IS DISTINCT FROM new -> key);
+
 CREATE FUNCTION flow.define_pipeline(caller regrole, pipeline_name text, args jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    settings jsonb := jsonb_build_object('workers', args -> 'workers',
-                                         'parameters', coalesce(nullif(args -> 'parameters', 'null'), '{}'));
+    options jsonb := jsonb_build_object('workers', args -> 'workers',
+                                        'parameters', coalesce(nullif(args -> 'parameters', 'null'), '{}'));
     p flow.pipeline_status;
 BEGIN
     PERFORM flow.check_name('pipeline', pipeline_name);
-    PERFORM flow.check_parameters(settings);
-    IF coalesce((args ->> 'workers')::int, 0) NOT BETWEEN 1 AND 32 THEN
-        PERFORM flow.fail(format('pipeline "%s" cannot have %s workers', pipeline_name, args -> 'workers'),
-                          'Give a number from 1 to 32.');
-    END IF;
+    PERFORM flow.check_pipeline_options(pipeline_name, options);
 
     INSERT INTO flow.pipeline (name, owner, spec)
-    SELECT pipeline_name, caller,
-           settings || '{"streams": {}, "sources": {}, "computations": {}, "inputs": {}, "sinks": {}}'
+    SELECT pipeline_name, caller, flow.check_fields('pipeline', 'the spec', options)
     WHERE NOT EXISTS (SELECT FROM flow.pipeline WHERE name = pipeline_name)
     ON CONFLICT DO NOTHING;
 
     p := flow.claim_pipeline(caller, pipeline_name);
-    IF p.spec <> p.spec || settings THEN
-        p.spec := p.spec || settings;
+    IF p.spec <> p.spec || options THEN
+        p.spec := p.spec || options
+                  || jsonb_build_object('settings', flow.keep_settings(p.spec -> 'settings', p.spec, p.spec || options));
         PERFORM flow.store_spec(p);
     END IF;
 END $$;
@@ -89,53 +105,69 @@ END $$;
 CREATE FUNCTION flow.check_part(p flow.pipeline_status, part_kind text, part_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    plan jsonb := flow.compile_part(p, part_kind, part_name, false);
-    old flow.part;
+    old flow.part := flow.find_part(p.id, part_kind, part_name);
+    new jsonb;
 BEGIN
-    SELECT * INTO old FROM flow.part WHERE pipeline = p.id AND name = part_name AND kind = part_kind;
+    p.spec := flow.expand(p.spec);
+    new := flow.compile_part(p, part_kind, part_name, false);
+
+    -- Whether it is fused depends on the whole graph, as does an input that is still to come.
+    IF old.id IS NOT NULL AND part_kind = 'stream' THEN
+        PERFORM flow.check_change(p, old, jsonb_build_object('row_type', flow.stream_type(p, part_name)::text));
+    ELSIF old.id IS NOT NULL AND (part_kind <> 'computation'
+                                  OR jsonb_array_length(new -> 'inputs') = (SELECT count(*) FROM flow.inputs_of(p.spec, part_name))) THEN
+        PERFORM flow.check_change(p, t, (SELECT c.plan FROM flow.timer_parts(new) c WHERE c.name = t.name))
+        FROM flow.part t
+        WHERE part_kind = 'computation' AND t.pipeline = p.id AND t.kind = 'timers' AND t.plan ->> 'computation' = part_name;
+        PERFORM flow.check_change(p, old, new || flow.pick(old.plan, 'host'));
+    END IF;
 
     -- A queue keeps its rows from now on.  A table that only has a log may have been replaced.
-    IF part_kind = 'source' AND ((plan -> 'queue')::boolean OR (old.id IS NOT NULL AND plan ? 'table')) THEN
+    IF part_kind = 'source' AND ((new -> 'queue')::boolean OR (old.id IS NOT NULL AND flow.is_another_source(old, new) AND new ? 'table')) THEN
         PERFORM flow.unwatch_ddl(p.id);
-        PERFORM flow.install_source(p, part_name, plan, (plan -> 'queue')::boolean);
+        PERFORM flow.install_source(p, part_name, new, (new -> 'queue')::boolean);
         PERFORM flow.watch_ddl(p.id);
-    ELSIF old.id IS NOT NULL AND plan IS NOT NULL THEN
-        PERFORM flow.check_change(p, old, plan);
+    END IF;
+    IF part_kind = 'source' AND p.spec -> 'computations' ? part_name THEN
+        PERFORM flow.compile_part(p, 'computation', part_name, false);
     END IF;
 END $$;
 
--- "kind" is stream, source, computation, sink or input.  An input is named for its computation.
+CREATE FUNCTION flow.check_unique(p flow.pipeline_status, kind text, name text) RETURNS void
+BEGIN ATOMIC
+    SELECT flow.fail(format('pipeline "%s" already has a %s named "%s"', p.name, other, check_unique.name),
+                     format('Give the %s another name.', kind), 'duplicate_object')
+    FROM unnest('{source, computation, sink, throttler}'::text[]) other
+    WHERE kind NOT IN (other, 'stream') AND p.spec -> (other || 's') ? check_unique.name;
+END;
+
+-- An input or a timer stream is kept under its computation, which may be defined later, or again.
 CREATE FUNCTION flow.define_part(p flow.pipeline_status, kind text, args jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    part jsonb := flow.spec_part(args) - 'name';
+    part jsonb := flow.spec_part(kind, args);
     name text := args ->> 'name';
     section text := kind || 's';
 BEGIN
     IF kind = 'sink' THEN
         name := coalesce(name, format('%s_to_%s', args ->> 'stream',
                                       (SELECT relname FROM pg_class WHERE oid = (args ->> 'to_table')::oid)));
+    ELSIF kind IN ('input', 'timer_stream') THEN
+        PERFORM flow.check_name('stream', name);
+        part := coalesce(p.spec -> section -> (args ->> 'computation'), '{}') || jsonb_build_object(name, part);
+        name := args ->> 'computation';
+        kind := 'computation';
     END IF;
-    PERFORM flow.check_name(CASE kind WHEN 'input' THEN 'computation' ELSE kind END, name);
-
-    IF kind = 'input' THEN
-        PERFORM flow.check_name('stream', args ->> 'stream');
-        part := coalesce(p.spec -> section -> name, '{}')
-                || jsonb_build_object(args ->> 'stream', part - '{stream, search_path}'::text[]);
-    ELSIF kind = 'stream' THEN
-        part := part - 'search_path';
-    ELSE
-        PERFORM flow.fail(format('pipeline "%s" already has a %s named "%s"', p.name, other, name),
-                          format('Give the %s another name.', kind), 'duplicate_object')
-        FROM unnest('{source, computation, sink}'::text[]) other
-        WHERE other <> kind AND p.spec -> (other || 's') ? name;
-    END IF;
+    PERFORM flow.check_name(kind, name), flow.check_unique(p, kind, name);
 
     IF p.spec -> section -> name IS DISTINCT FROM part THEN
+        IF p.spec -> 'part_settings' ? name AND section IN ('sources', 'computations', 'throttlers') THEN
+            p.spec := jsonb_set(p.spec, ARRAY['part_settings', name],
+                                flow.keep_settings(p.spec -> 'part_settings' -> name, p.spec -> section -> name, part));
+        END IF;
         p.spec := jsonb_set(p.spec, ARRAY[section, name], part);
         PERFORM flow.store_spec(p);
-        PERFORM flow.check_part(p, CASE kind WHEN 'input' THEN 'computation' ELSE kind END, name)
-        WHERE kind <> 'input' OR p.spec -> 'computations' ? name;
+        PERFORM flow.check_part(p, kind, name) WHERE p.spec -> (kind || 's') ? name;
     ELSIF kind = 'source' AND p.state = 'unknown' THEN
         -- Its queue may have been dropped and made again.
         PERFORM flow.lock_pipeline(p.id);
@@ -143,27 +175,44 @@ BEGIN
     END IF;
 END $$;
 
+-- Drops an installed part at once, with its timers.  A paused pipeline may lose a reader, so
+-- that one which always fails can be taken out.
+CREATE FUNCTION flow.uninstall(p flow.pipeline_status, old flow.part) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.check_change(p, old, NULL) WHERE p.state <> 'paused' OR old.kind = 'source';
+    PERFORM flow.unwatch_ddl(p.id);
+    PERFORM flow.drop_part(t) FROM flow.part t
+    WHERE t.id = old.id OR (t.pipeline = p.id AND old.kind = 'computation' AND t.plan ->> 'computation' = old.name);
+    PERFORM flow.watch_ddl(p.id);
+END $$;
+
+-- An input or timer stream is named as "computation/stream".
 CREATE FUNCTION flow.remove_part(p flow.pipeline_status, part_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     -- A stream may share its name with a part, and goes last.
-    section text := (SELECT s FROM unnest('{sources, computations, sinks, inputs, streams}'::text[]) s
-                     WHERE p.spec -> s ? part_name LIMIT 1);
-    part flow.part;
+    path text[] := coalesce(
+        (SELECT ARRAY[s, part_name]
+         FROM unnest('{sources, computations, sinks, throttlers, inputs, timer_streams, streams}'::text[]) s
+         WHERE p.spec -> s ? part_name LIMIT 1),
+        (SELECT ARRAY[s, c.key, stream]
+         FROM unnest('{inputs, timer_streams}'::text[]) s, jsonb_each(p.spec -> s) c, jsonb_object_keys(c.value) stream
+         WHERE c.key || '/' || stream = part_name LIMIT 1));
 BEGIN
-    IF section IS NULL THEN
+    IF path IS NULL THEN
         PERFORM flow.fail(format('pipeline "%s" has no part named "%s"', p.name, part_name),
                           'See flow.get_spec() for its parts.', 'undefined_object');
     END IF;
-    p.spec := p.spec #- ARRAY[section, part_name] #- ARRAY['inputs', part_name];
+    p.spec := p.spec #- path #- ARRAY['inputs', part_name] #- ARRAY['timer_streams', part_name] #- ARRAY['part_settings', part_name];
+    IF p.spec #> path[1:2] = '{}' THEN
+        p.spec := p.spec #- path[1:2];
+    END IF;
     PERFORM flow.store_spec(p);
 
-    FOR part IN SELECT * FROM flow.part WHERE pipeline = p.id AND name = part_name LOOP
-        PERFORM flow.check_change(p, part, NULL);
-        PERFORM flow.unwatch_ddl(p.id);
-        PERFORM flow.drop_part(part);
-        PERFORM flow.watch_ddl(p.id);
-    END LOOP;
+    PERFORM flow.uninstall(p, t) FROM flow.part t
+    WHERE t.pipeline = p.id AND CASE t.kind
+        WHEN 'timers' THEN path[1] = 'timer_streams' AND path[2:3] = ARRAY[t.plan ->> 'computation', t.plan ->> 'name']
+        ELSE t.name = part_name AND t.kind <> 'stream' AND path[1] <> 'streams' END;
 END $$;
 
 CREATE FUNCTION flow.destroy_pipeline(p flow.pipeline_status) RETURNS void LANGUAGE plpgsql AS $$
@@ -172,39 +221,7 @@ BEGIN
     PERFORM flow.unwatch_ddl(p.id);
     PERFORM flow.drop_part(t) FROM flow.part t WHERE pipeline = p.id;
     PERFORM flow.drop_query_types(p.id);
+    DELETE FROM flow.dead_letter WHERE pipeline = p.id;
     DELETE FROM flow.pipeline WHERE id = p.id;
     PERFORM flow.announce(p.id, false);
-END $$;
-
--- A queue is the caller's own view, whose triggers take the rows.
-CREATE FUNCTION flow.define_queue(caller regrole, name text, args jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    part jsonb := flow.spec_part(args);
-    row_type regtype := flow.find_row_type(caller, part ->> 'row_type');
-    words text[] := parse_ident(name);
-    view text := format('%I.%I', coalesce(words[cardinality(words) - 1], part -> 'search_path' ->> 0, 'public'),
-                        words[cardinality(words)]);
-    rows regclass := flow.relation_of(row_type);
-    is_new boolean := to_regclass(view) IS NULL;
-    had text[] := flow.column_names(to_regclass(view));
-BEGIN
-    IF NOT is_new AND flow.queue_type(view) IS DISTINCT FROM row_type THEN
-        PERFORM flow.fail(format('%s exists, and is not a queue of %s', view, row_type),
-                          'Give the queue another name.', 'duplicate_table');
-    END IF;
-
-    -- Called again, it adds the columns that the row type has gained.
-    IF had <> flow.column_names(rows) THEN
-        PERFORM flow.execute_as(caller, 'pg_temp', format(
-            'CREATE OR REPLACE VIEW %s AS SELECT * FROM unnest(NULL::%s[])', view, row_type));
-    END IF;
-    PERFORM flow.execute_as(caller, 'pg_temp', format(
-        'ALTER VIEW %s ALTER %I SET DEFAULT %s', view, c.name, c.default_sql))
-    FROM flow.columns(rows) c WHERE NOT c.generated AND c.default_sql IS NOT NULL AND c.name <> ALL (had);
-    IF is_new THEN
-        PERFORM flow.execute_as(caller, 'pg_temp', format(
-            'CREATE TRIGGER flow_queue INSTEAD OF INSERT ON %s FOR EACH ROW '
-            'EXECUTE FUNCTION flow.require_reader()', view));
-    END IF;
 END $$;

@@ -19,24 +19,25 @@ END $$;
 CREATE FUNCTION flow.is_finite(pipeline_id int) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     RETURN NOT EXISTS (SELECT FROM flow.part
-                       WHERE pipeline = pipeline_id AND kind = 'source' AND NOT (plan -> 'finite')::boolean);
+                       WHERE pipeline = pipeline_id AND (plan -> 'finite' = 'false' OR plan -> 'inputs' = '[]'));
 END $$;
 
--- Have all sources ended, and all jobs finished with them?
-CREATE FUNCTION flow.is_done(pipeline_id int) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN NOT EXISTS (SELECT FROM flow.source WHERE pipeline = pipeline_id AND NOT ended)
-       AND NOT EXISTS (SELECT FROM flow.part p JOIN flow.job j ON j.part = p.id
-                       WHERE p.pipeline = pipeline_id AND NOT j.done);
-END $$;
-
--- Has all that is in the logs been read?  A job reads nothing until all its inputs are open.
-CREATE FUNCTION flow.is_drained(pipeline_id int) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Has all that is in the logs been read?  A job reads nothing until all its sources are open.
+CREATE FUNCTION flow.is_drained(pipeline_id int) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN NOT EXISTS (
-        SELECT FROM flow.source s JOIN flow.cursor c ON c.source = s.id
-        WHERE s.pipeline = pipeline_id
-        GROUP BY c.part HAVING bool_and(s.opened) AND bool_or(c.position < s.position));
+        SELECT FROM flow.log l JOIN flow.cursor c ON c.log = l.id
+        WHERE l.pipeline = pipeline_id
+        GROUP BY c.part HAVING bool_and(l.opened) AND bool_or(c.position < l.position));
+END $$;
+
+-- Have all logs ended, and all jobs finished with them?
+CREATE FUNCTION flow.is_done(pipeline_id int) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM flow.log WHERE pipeline = pipeline_id AND NOT ended)
+       AND NOT EXISTS (SELECT FROM flow.part p JOIN flow.job j ON j.part = p.id
+                       WHERE p.pipeline = pipeline_id AND NOT j.done)
+       AND flow.is_drained(pipeline_id);
 END $$;
 
 CREATE FUNCTION flow.can_connect(owner regrole) RETURNS boolean STABLE
@@ -87,6 +88,14 @@ BEGIN
     PERFORM flow.enter_state(pipeline_id, 'completed') WHERE flow.is_done(pipeline_id);
 END $$;
 
+-- For src/run/utility.c, before the extension is dropped.
+CREATE FUNCTION flow.lock_everything(with_triggers boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.lock_pipeline(id) FROM flow.pipeline ORDER BY id;
+    PERFORM flow.lock_table(relation, 'ACCESS EXCLUSIVE')
+    FROM flow.part t, flow.trigger_table(t) relation WHERE with_triggers AND relation IS NOT NULL;
+END $$;
+
 -- For flow.wait().  A pipeline is "ready" if it can be asked whether it has caught up.
 CREATE FUNCTION flow.wait_status(caller regrole, pipeline_name text, wanted text, OUT id int,
                                  OUT state text, OUT running boolean, OUT ready boolean, OUT installed bigint)
@@ -107,17 +116,18 @@ END $$;
 
 CREATE FUNCTION flow.record_failure(pipeline_id int, of_version bigint, task_part int, task_partition int,
                                     began timestamptz, code text, error_text text, error_detail text,
-                                    error_hint text, error_context text, description text, is_transient boolean)
+                                    error_hint text, error_context text, description text,
+                                    unkeyed_id text, is_transient boolean)
 RETURNS void
 BEGIN ATOMIC
     INSERT INTO flow.failure AS f
     SELECT id, task_part, task_partition, began, code, error_text, error_detail, error_hint,
-           coalesce(error_context, ''), description::jsonb, is_transient, 1
+           coalesce(error_context, ''), description::jsonb, unkeyed_id, is_transient, 1
     FROM flow.pipeline WHERE id = pipeline_id AND version = of_version
     ON CONFLICT (pipeline, part, partition) DO UPDATE
-    SET (at, sqlstate, error, detail, hint, context, message, transient, attempts)
+    SET (at, sqlstate, error, detail, hint, context, message, unkeyed, transient, attempts)
       = (began, code, error_text, error_detail, error_hint, excluded.context, excluded.message,
-         is_transient, f.attempts + 1);
+         unkeyed_id, is_transient, f.attempts + 1);
 END;
 
 CREATE FUNCTION flow.skip(p flow.pipeline_status, computation text) RETURNS void LANGUAGE plpgsql AS $$
@@ -125,10 +135,17 @@ BEGIN
     PERFORM flow.lock_pipeline(p.id);
     WITH blocked AS (
         DELETE FROM flow.failure f USING flow.part t
-        WHERE t.id = f.part AND t.pipeline = p.id AND t.name = computation
+        WHERE t.id = f.part AND t.pipeline = p.id AND t.name = skip.computation
           AND f.message IS NOT NULL AND NOT f.transient
-        RETURNING f.*)
-    UPDATE flow.job j SET skip = b.error FROM blocked b WHERE (j.part, j.partition) = (b.part, b.partition);
+        RETURNING f.*),
+    -- A message with no key blocks every partition, and they go on when they find this.
+    unkeyed AS (
+        INSERT INTO flow.dead_letter (id, pipeline, computation, stream, message, error, failed_at, message_id)
+        SELECT DISTINCT ON (unkeyed) nextval('flow.dead_letter_id'), p.id, skip.computation,
+               regexp_replace(unkeyed, ':-?\d+(/.*)?$', ''), message, error, now(), unkeyed
+        FROM blocked WHERE unkeyed IS NOT NULL)
+    UPDATE flow.job j SET skip = CASE WHEN b.unkeyed IS NULL THEN b.error END
+    FROM blocked b WHERE (j.part, j.partition) = (b.part, b.partition);
     IF NOT FOUND THEN
         PERFORM flow.fail(format('no message blocks computation "%s" of pipeline "%s"', computation, p.name),
                           'See flow.errors for those that do.', 'object_not_in_prerequisite_state');
@@ -140,11 +157,11 @@ CREATE FUNCTION flow.advance(p flow.pipeline_status, source_name text, up_to tim
 LANGUAGE plpgsql AS $$
 DECLARE
     source jsonb := p.spec -> 'sources' -> source_name;
-    id int := (SELECT t.id FROM flow.part t WHERE t.pipeline = p.id AND t.name = source_name);
+    id int := (SELECT t.id FROM flow.part t WHERE t.pipeline = p.id AND t.kind = 'source' AND t.name = source_name);
 BEGIN
     IF source IS NULL THEN
         PERFORM flow.fail(format('pipeline "%s" has no source "%s"', p.name, source_name),
-                          format('Its sources are: %s.', flow.list(ARRAY(SELECT jsonb_object_keys(p.spec -> 'sources')))),
+                          format('Its sources are: %s.', flow.list(flow.keys(p.spec -> 'sources'))),
                           'undefined_object');
     ELSIF NOT source ? 'event_time' THEN
         PERFORM flow.fail(format('source "%s" has no event_time', source_name),
@@ -152,10 +169,12 @@ BEGIN
     ELSIF up_to IS NULL THEN
         PERFORM flow.fail('up_to cannot be NULL', 'Give the time that no further row will be before.',
                           'null_value_not_allowed');
-    ELSIF source ? 'from_query' OR (source -> 'finite')::boolean THEN
+    ELSIF NOT flow.is_captured(source) AND NOT source ? 'rescan_every' THEN
         RETURN;  -- its end says more
     ELSIF id IS NULL THEN
         p := flow.claim_pipeline(p.owner, p.name);
+        p.spec := flow.expand(p.spec);
+        PERFORM flow.create_query_types(p);
         id := flow.install_source(p, source_name, flow.compile_part(p, 'source', source_name, false), false);
         PERFORM flow.watch_ddl(p.id);
     END IF;
@@ -181,19 +200,22 @@ END $$;
 -- keeps that too, with its readers' places in it.
 CREATE FUNCTION flow.reset_queue(source_id int) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    s flow.source_status;
+    s flow.log_status;
 BEGIN
-    SELECT * INTO s FROM flow.source_status WHERE id = source_id;
+    SELECT * INTO s FROM flow.log_status WHERE id = source_id;
     IF s.has_held OR (flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END)).messages
                      > (flow.backlog(s.id, s.position)).messages THEN
         RETURN;
     END IF;
     EXECUTE format('DELETE FROM %s WHERE "#position" >= 0', flow.log_name(s.id));
-    DELETE FROM flow.source WHERE id = s.id;
-    INSERT INTO flow.source (id, pipeline, relation) VALUES (s.id, s.pipeline, s.relation);
+    PERFORM flow.drop_cursors(s.id);
+    DELETE FROM flow.log WHERE id = s.id;
+    INSERT INTO flow.log (id, pipeline, relation) VALUES (s.id, s.pipeline, s.relation);
 END $$;
 
 CREATE FUNCTION flow.reset(p flow.pipeline_status, clear_state boolean) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    kept int[];
 BEGIN
     IF clear_state IS NULL THEN
         PERFORM flow.fail('clear_state cannot be NULL',
@@ -207,19 +229,19 @@ BEGIN
     PERFORM flow.unwatch_ddl(p.id);
 
     PERFORM CASE WHEN (t.plan -> 'queue')::boolean THEN flow.reset_queue(t.id) ELSE flow.drop_part(t) END
-    FROM flow.part t WHERE t.pipeline = p.id AND t.kind = 'source';
-    PERFORM CASE WHEN EXISTS (SELECT FROM flow.cursor c WHERE c.part = t.id)
-                 THEN flow.drop_timers(t.id) ELSE flow.drop_part(t) END
-    FROM flow.part t WHERE t.pipeline = p.id AND t.kind <> 'source';
-    UPDATE flow.job
-    SET (skip, watermark, await_event, await_clock, done, messages_in, messages_out, late_messages,
-         timers_fired, dead_letters)
-      = (DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT)
-    WHERE part IN (SELECT id FROM flow.part WHERE pipeline = p.id);
+    FROM flow.part t WHERE t.pipeline = p.id AND t.kind IN ('source', 'stream');
+    PERFORM flow.drop_part(t) FROM flow.part t
+    WHERE t.pipeline = p.id AND t.kind <> 'source' AND NOT EXISTS (SELECT FROM flow.cursor c WHERE c.part = t.id);
+
+    kept := ARRAY(SELECT id FROM flow.part WHERE pipeline = p.id);
+    UPDATE flow.job SET (skip, watermark, await_event, await_clock, done) = (DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT)
+    WHERE part = ANY (kept);
+    DELETE FROM flow.tally WHERE part = ANY (kept);
+    DELETE FROM flow.visit WHERE part = ANY (kept);
     DELETE FROM flow.failure WHERE pipeline = p.id;
 
     PERFORM flow.execute_as(p.owner, flow.search_path(value), format('DELETE FROM %s', to_regclass(value ->> 'state')))
-    FROM jsonb_each(p.spec -> 'computations') WHERE clear_state AND to_regclass(value ->> 'state') IS NOT NULL;
+    FROM jsonb_each(flow.expand(p.spec) -> 'computations') WHERE clear_state AND to_regclass(value ->> 'state') IS NOT NULL;
 
     PERFORM flow.warn_of_filled_sinks(p);
     PERFORM flow.watch_ddl(p.id);
@@ -245,8 +267,15 @@ BEGIN
           OR EXISTS (SELECT FROM flow.pipeline t WHERE t.name = dispatch.name) THEN
         p := flow.claim_pipeline(caller, name);
         CASE action
-        WHEN 'add_stream', 'add_source', 'add_computation', 'add_input', 'add_sink' THEN
+        WHEN 'add_stream', 'add_source', 'add_computation', 'add_input', 'add_timer_stream', 'add_sink',
+             'add_throttler' THEN
             PERFORM flow.define_part(p, substr(action, 5), args);
+        WHEN 'set_spec' THEN
+            PERFORM flow.replace_spec(p, args -> 'spec', args -> 'search_path');
+        WHEN 'configure' THEN
+            PERFORM flow.change_settings(p, args ->> 'name', args -> 'settings');
+        WHEN 'rewind' THEN
+            PERFORM flow.rewind_source(p, args ->> 'source', (args ->> 'since')::timestamptz);
         WHEN 'remove' THEN
             PERFORM flow.remove_part(p, args ->> 'name');
         WHEN 'drop_pipeline' THEN

@@ -1,50 +1,71 @@
 -- Users' DDL on the tables and types that a pipeline uses: it is followed, or refused.
 
--- A stopped pipeline only has to go on capturing.  Its spec is checked when it starts.
-CREATE FUNCTION flow.follow_ddl(p flow.pipeline_status, after_rename boolean) RETURNS void
+-- Has it lost a table or a handler?  Then it must not block others' DDL until it is mended.
+CREATE FUNCTION flow.is_broken(p flow.pipeline_status) RETURNS boolean STABLE
+    RETURN EXISTS (SELECT FROM flow.uses u WHERE u.pipeline = p.id AND NOT EXISTS (SELECT FROM pg_class WHERE oid = u.relation))
+        OR EXISTS (SELECT FROM jsonb_path_query(p.spec - 'parameters', 'strict $.** ? (@.type() == "object").keyvalue()') field
+                   WHERE field ->> 'key' IN ('on_message', 'on_timer', 'on_visit', 'on_init', 'on_sync')
+                     AND field ->> 'value' ~ '\.' AND NOT EXISTS (SELECT FROM flow.overloads(field ->> 'value')));
+
+-- Keeps logs in step with their row types.  Producers need that whatever the pipeline's state.
+CREATE FUNCTION flow.follow_columns(p flow.pipeline_status, after_rename boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.update_queue(l.relation) FROM flow.log l WHERE l.pipeline = p.id AND flow.queue_type(l.relation) IS NOT NULL;
+    PERFORM flow.update_log(l.id, row_type, after_rename)
+    FROM flow.log_status l,
+         coalesce(flow.queue_type(l.relation), flow.row_type_of(l.relation), to_regtype(l.plan ->> 'row_type')) row_type
+    WHERE l.pipeline = p.id AND flow.relation_of(row_type) IS NOT NULL
+      AND (l.relation IS NOT NULL OR p.state NOT IN ('unknown', 'completed'));
+END $$;
+
+-- Returns why a command cannot stand, and a hint.  A stopped pipeline only has to go on capturing.
+CREATE FUNCTION flow.follow_ddl(p flow.pipeline_status, after_rename boolean, is_watched boolean, may_refuse boolean,
+                                OUT problem text, OUT hint text)
 LANGUAGE plpgsql AS $$
 DECLARE
     source record;
-    hint text;
+    is_about_spec boolean := false;
 BEGIN
-    FOR source IN SELECT t AS part, s.relation FROM flow.part t JOIN flow.source s USING (id)
-                  WHERE t.pipeline = p.id AND EXISTS (SELECT FROM pg_class WHERE oid = s.relation)
+    FOR source IN SELECT t AS part, l.relation FROM flow.part t JOIN flow.log l USING (id)
+                  WHERE is_watched AND t.pipeline = p.id AND EXISTS (SELECT FROM pg_class WHERE oid = l.relation)
     LOOP
         PERFORM flow.check_trigger(source.part, source.relation);
         PERFORM flow.check_source_table(p, jsonb_build_object('from_table', source.relation, 'finite', false))
         WHERE EXISTS (SELECT FROM pg_inherits WHERE inhparent = source.relation);
-        PERFORM flow.update_log((source.part).id,
-                                coalesce(flow.queue_type(source.relation), flow.row_type_of(source.relation)),
-                                after_rename);
     END LOOP;
+    PERFORM flow.follow_columns(p, after_rename);
 
-    IF p.state NOT IN ('unknown', 'completed') THEN
-        PERFORM flow.update_log(t.id, to_regtype(t.plan ->> 'row_type'), after_rename)
-        FROM flow.part t
-        WHERE t.pipeline = p.id AND (t.plan -> 'finite')::boolean AND to_regtype(t.plan ->> 'row_type') IS NOT NULL;
-    END IF;
-    IF p.state IN ('working', 'draining', 'pausing', 'paused') THEN
-        PERFORM flow.check_change(p, t, c.plan), flow.check_trigger(t, to_regclass(t.plan ->> 'state'))
-        FROM flow.compile(p) c JOIN flow.part t ON t.pipeline = p.id AND t.name = c.name;
+    IF may_refuse AND p.state IN ('working', 'draining', 'pausing', 'paused') AND NOT flow.is_broken(p) THEN
+        PERFORM flow.check_trigger(t, to_regclass(t.plan ->> 'state')) FROM flow.part t WHERE t.pipeline = p.id;
+        is_about_spec := true;
+        p.spec := flow.expand(p.spec);
+        PERFORM flow.check_change(p, t, c.plan)
+        FROM flow.compile(p) c JOIN flow.part t ON (t.pipeline, t.kind, t.name) = (p.id, c.kind, c.name);
     END IF;
 EXCEPTION WHEN OTHERS THEN
-    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
-    RAISE 'this change would break pipeline "%"', p.name
-        USING ERRCODE = 'dependent_objects_still_exist', DETAIL = SQLERRM,
-              HINT = CASE WHEN p.state IN ('working', 'draining', 'pausing', 'paused') AND SQLSTATE <> '55000'
-                          THEN 'Stop the pipeline, make the change, and define the part again.' ELSE hint END;
+    GET STACKED DIAGNOSTICS problem = MESSAGE_TEXT, hint = PG_EXCEPTION_HINT;
+    IF is_about_spec THEN
+        hint := 'Stop the pipeline, make the change, and define the part again.';
+    END IF;
 END $$;
 
 CREATE FUNCTION flow.after_ddl() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    refusal record;
 BEGIN
-    IF NOT EXISTS (SELECT FROM flow.uses) THEN
+    IF NOT EXISTS (SELECT FROM flow.part) THEN
         RETURN;
     END IF;
 
-    -- A change to a table concerns its parents and its partitions too.
-    PERFORM flow.follow_ddl(p, touched.after_rename)
-    FROM (SELECT u.pipeline, bool_or(c.objsubid > 0) AS after_rename
+    -- A change to a table concerns its parents and its partitions too.  A restored pipeline
+    -- watches nothing until it is started, but captures once it has its triggers.
+    SELECT p.name, f.* INTO refusal
+    FROM (SELECT u.pipeline, bool_or(c.objsubid > 0) AS after_rename, bool_or(u.is_watched) AS is_watched,
+                 bool_or(u.is_watched AND TG_TAG LIKE 'ALTER%'
+                         AND (r.relkind = 'c' OR has_any_column_privilege(o.owner, r.oid, 'SELECT, INSERT')
+                              OR has_table_privilege(o.owner, r.oid, 'DELETE'))) AS may_refuse
           FROM pg_event_trigger_ddl_commands() c,
                coalesce(CASE WHEN c.classid = 'pg_class'::regclass THEN c.objid END,
                         flow.relation_of(c.objid)::oid,
@@ -54,32 +75,58 @@ BEGIN
                         UNION SELECT relid FROM pg_partition_tree(changed)
                         UNION SELECT inhparent FROM pg_inherits WHERE inhrelid = changed
                         UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = changed
-                        UNION SELECT oid FROM pg_class WHERE reloftype = c.objid) related (relid)
-          JOIN flow.uses u ON u.relation = related.relid
+                        UNION SELECT oid FROM pg_class WHERE c.objid IN (reloftype, relnamespace)) related (relid)
+          JOIN pg_class r ON r.oid = related.relid
+          JOIN (SELECT relation, pipeline, true FROM flow.uses
+                UNION ALL
+                SELECT l.relation, l.pipeline, false FROM flow.log l JOIN flow.part t USING (id)
+                WHERE TG_TAG LIKE 'ALTER%' AND flow.trigger_table(t) = l.relation) u (relation, pipeline, is_watched)
+              ON u.relation = r.oid
+          JOIN flow.pipeline o ON o.id = u.pipeline
           GROUP BY u.pipeline) touched
-    JOIN flow.pipeline_status p ON p.id = touched.pipeline;
+    JOIN flow.pipeline_status p ON p.id = touched.pipeline,
+    flow.follow_ddl(p, touched.after_rename, touched.is_watched, touched.may_refuse) f
+    WHERE f.problem IS NOT NULL;
+
+    IF FOUND THEN
+        RAISE 'this change would break pipeline "%"', refusal.name
+            USING ERRCODE = 'dependent_objects_still_exist', DETAIL = refusal.problem, HINT = refusal.hint;
+    END IF;
 END $$;
 
 CREATE EVENT TRIGGER flow_after_ddl ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER TRIGGER', 'CREATE TABLE',
+    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER TRIGGER', 'ALTER SCHEMA', 'CREATE TABLE',
                  'CREATE FOREIGN TABLE', 'CREATE TRIGGER')
     EXECUTE FUNCTION flow.after_ddl();
 ALTER EVENT TRIGGER flow_after_ddl ENABLE ALWAYS;
 
-CREATE FUNCTION flow.after_drop_trigger() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION flow.after_drop() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    needed record;
 BEGIN
-    PERFORM flow.fail(format('pipeline "%s" needs trigger %s', p.name, d.object_identity),
-                      'flow.drop_pipeline() removes it.', 'dependent_objects_still_exist')
+    SELECT p.name, d.object_identity INTO needed
     FROM pg_event_trigger_dropped_objects() d
-    JOIN flow.part t ON flow.trigger_name(t) = d.address_names[3]
+    JOIN flow.part t ON d.object_type = 'trigger' AND flow.trigger_name(t) = d.address_names[3]
     JOIN flow.pipeline p ON p.id = t.pipeline
-    JOIN flow.uses u ON u.pipeline = p.id AND u.relation = to_regclass(format('%I.%I', d.address_names[1], d.address_names[2]));
+    JOIN flow.uses u ON u.pipeline = p.id
+    WHERE TG_TAG = 'DROP TRIGGER' AND u.relation = to_regclass(format('%I.%I', d.address_names[1], d.address_names[2]));
+    IF FOUND THEN
+        RAISE 'pipeline "%" needs trigger %', needed.name, needed.object_identity
+            USING ERRCODE = 'dependent_objects_still_exist', HINT = 'flow.drop_pipeline() removes it.';
+    END IF;
+
+    -- The same command may add a column of that name, which must not get the old one's values.
+    PERFORM flow.close_inbox(l.id), flow.drop_log_column(l.id, c.name)
+    FROM pg_event_trigger_dropped_objects() d
+    JOIN flow.log_status l ON d.objid = coalesce(flow.relation_of(to_regtype(l.plan ->> 'row_type')), l.relation)
+    JOIN flow.log_columns(l.id) c ON c.name = d.address_names[3]
+    WHERE d.classid = 'pg_class'::regclass AND d.objsubid > 0 AND c.name = ANY (flow.column_names(d.objid));
 END $$;
 
-CREATE EVENT TRIGGER flow_after_drop_trigger ON sql_drop WHEN TAG IN ('DROP TRIGGER')
-    EXECUTE FUNCTION flow.after_drop_trigger();
-ALTER EVENT TRIGGER flow_after_drop_trigger ENABLE ALWAYS;
+CREATE EVENT TRIGGER flow_after_drop ON sql_drop WHEN TAG IN ('DROP TRIGGER', 'ALTER TABLE', 'ALTER TYPE')
+    EXECUTE FUNCTION flow.after_drop();
+ALTER EVENT TRIGGER flow_after_drop ENABLE ALWAYS;
 
 -- For src/run/utility.c.
 CREATE FUNCTION flow.refuse_attach(trigger_name text, attached regclass) RETURNS void

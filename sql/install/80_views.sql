@@ -3,12 +3,14 @@
 -- A view reads flow's tables with its owner's rights.  The functions here read
 -- logs and timers with the reader's, which a pipeline's owner has been granted.
 
+-- The planner takes this form of the test to pass few rows.  Otherwise its estimates for the
+-- views below would start the JIT compiler, which takes far longer than they do.
 CREATE VIEW flow.visible WITH (security_barrier) AS
-SELECT id, name, owner, spec, workers, state FROM flow.pipeline_status WHERE pg_has_role(owner, 'USAGE');
+SELECT id, name, owner, spec, workers, state FROM flow.pipeline_status WHERE pg_has_role(owner, 'USAGE')::int = 1;
 
 -- The rows in a source's inbox and in its log from a position on, and when the first arrived.
 CREATE FUNCTION flow.backlog(source int, read_to bigint, OUT messages bigint, OUT oldest timestamptz)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE COST 10 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- An inbox position is a negated time, in microseconds from 2000.
     EXECUTE format($sql$
@@ -29,17 +31,22 @@ BEGIN
     RETURN QUERY EXECUTE format(
         'SELECT jsonb_build_object(%s), t.at, coalesce(t.event_time, t.at) '
         'FROM flow.timers_%s, unnest(trigger_times, event_times) t (at, event_time)',
-        (SELECT string_agg(format('%L, key_%s', k ->> 'name', place), ', ')
-         FROM jsonb_array_elements(key_columns) WITH ORDINALITY e (k, place)), part);
+        -- A type that is not built in may have a cast to json, which would run as the reader.
+        (SELECT string_agg(format(CASE WHEN a.atttypid < 16384 THEN '%L, key_%s'
+                                       ELSE '%L, nullif(concat(key_%s), '''')' END, k ->> 'name', place), ', ')
+         FROM jsonb_array_elements(key_columns) WITH ORDINALITY e (k, place)
+         JOIN pg_attribute a ON a.attrelid = to_regclass('flow.timers_' || part) AND a.attname = 'key_' || place),
+        part);
 EXCEPTION WHEN undefined_table THEN
     RETURN;
 END $$;
 
--- jsonb_each() is taken to give 100 rows, which would make the planner compile a view's query.
+-- Sources with handlers count too.  It is a function for its estimate of rows.
 CREATE FUNCTION flow.computations_of(pipeline_spec jsonb) RETURNS TABLE (name text, spec jsonb)
 LANGUAGE plpgsql IMMUTABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM jsonb_each(pipeline_spec -> 'computations');
+    RETURN QUERY SELECT * FROM jsonb_each(pipeline_spec -> 'computations')
+                 UNION ALL SELECT * FROM jsonb_each(pipeline_spec -> 'sources') WHERE value ? 'on_message';
 END $$;
 
 CREATE VIEW flow.errors WITH (security_barrier) AS
@@ -50,17 +57,21 @@ FROM flow.visible p JOIN flow.failure f ON f.pipeline = p.id LEFT JOIN flow.part
 CREATE VIEW flow.sources WITH (security_barrier) AS
 SELECT p.name AS pipeline, s.name AS source, s.messages, s.future_messages, s.watermark,
        b.messages AS backlog, coalesce(greatest(statement_timestamp() - b.oldest, '0'), '0') AS lag, s.ended
-FROM flow.visible p JOIN flow.source_status s ON s.pipeline = p.id,
+FROM flow.visible p JOIN flow.log_status s ON s.pipeline = p.id AND s.kind = 'source',
      flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b;
 
 CREATE VIEW flow.pipelines WITH (security_barrier) AS
 SELECT p.name AS pipeline, p.state, p.owner, p.workers,
-       ((SELECT coalesce(sum(s.backlog), 0) FROM flow.sources s WHERE s.pipeline = p.name)
-        + (SELECT coalesce(sum(j.held), 0) FROM flow.part t JOIN flow.job j ON j.part = t.id
-           WHERE t.pipeline = p.id))::bigint AS backlog,
-       (SELECT coalesce(max(s.lag), '0') FROM flow.sources s WHERE s.pipeline = p.name) AS lag,
+       (unread.messages + (SELECT coalesce(sum(j.held), 0) FROM flow.part t JOIN flow.job j ON j.part = t.id
+                           WHERE t.pipeline = p.id))::bigint AS backlog,
+       coalesce(greatest(statement_timestamp() - unread.oldest, '0'), '0') AS lag,
        (SELECT f.error FROM flow.failure f WHERE f.pipeline = p.id ORDER BY f.at DESC LIMIT 1) AS last_error
-FROM flow.visible p;
+FROM flow.visible p,
+LATERAL (
+    SELECT coalesce(sum(b.messages), 0) AS messages, min(b.oldest) FILTER (WHERE s.kind = 'source') AS oldest
+    FROM flow.log_status s, flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b
+    WHERE s.pipeline = p.id
+) unread;
 
 CREATE VIEW flow.partitions WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.name AS computation, j.partition, j.lower_key, j.upper_key,
@@ -74,11 +85,11 @@ WHERE t.kind = 'computation';
 
 -- A computation that has not run yet is only in the spec.
 CREATE VIEW flow.computations WITH (security_barrier) AS
-SELECT p.name AS pipeline, c.name AS computation, 'transform'::text AS mode,
-       coalesce(nullif(j.partitions, 0), (c.spec -> 'partitions')::int) AS partitions,
-       j.messages_in, j.messages_out, j.late_messages, 0::bigint AS skipped, j.dead_letters,
-       j.timers_fired, j.watermark, i.unread + j.held AS backlog,
-       CASE WHEN p.state = 'completed' OR j.done THEN NULL
+SELECT p.name AS pipeline, c.name AS computation, c.spec ->> 'mode' AS mode,
+       CASE WHEN t.id IS NULL THEN (c.spec -> 'partitions')::int ELSE j.partitions END AS partitions,
+       n.messages_in, n.messages_out, n.late_messages, n.skipped, n.dead_letters, n.timers_fired,
+       n.visits, j.watermark, i.unread + j.held AS backlog,
+       CASE WHEN p.state = 'completed' OR j.done OR t.plan ? 'host' THEN NULL
             WHEN p.state NOT IN ('working', 'draining') THEN 'the pipeline to be started'
             WHEN flow.worker_pid(p.owner, p.id, p.workers, 0) IS NULL THEN 'a worker'
             WHEN EXISTS (SELECT FROM flow.failure f WHERE f.pipeline = p.id AND f.part IN (t.id, -p.id))
@@ -91,14 +102,19 @@ SELECT p.name AS pipeline, c.name AS computation, 'transform'::text AS mode,
             ELSE 'messages' END AS waiting_for
 FROM flow.visible p
 CROSS JOIN flow.computations_of(p.spec) c
-LEFT JOIN flow.part t ON t.pipeline = p.id AND t.name = c.name,
+LEFT JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'computation' AND t.name = c.name,
+LATERAL (
+    SELECT coalesce(sum(messages) FILTER (WHERE output = '' AND kind = 'message'), 0)::bigint AS messages_in,
+           coalesce(sum(messages) FILTER (WHERE output <> ''), 0)::bigint AS messages_out,
+           coalesce(sum(messages) FILTER (WHERE output = '' AND kind = 'timer'), 0)::bigint AS timers_fired,
+           coalesce(sum(messages) FILTER (WHERE output = '' AND kind = 'visit'), 0)::bigint AS visits,
+           coalesce(sum(late), 0)::bigint AS late_messages,
+           coalesce(sum(skipped), 0)::bigint AS skipped,
+           coalesce(sum(dead_letters), 0)::bigint AS dead_letters
+    FROM flow.tally WHERE part = t.id
+) n,
 LATERAL (
     SELECT count(*)::int AS partitions,
-           coalesce(sum(messages_in), 0)::bigint AS messages_in,
-           coalesce(sum(messages_out), 0)::bigint AS messages_out,
-           coalesce(sum(late_messages), 0)::bigint AS late_messages,
-           coalesce(sum(dead_letters), 0)::bigint AS dead_letters,
-           coalesce(sum(timers_fired), 0)::bigint AS timers_fired,
            coalesce(sum(held), 0)::bigint AS held,
            coalesce(min(watermark), '-infinity') AS watermark,
            min(await_event) AS await_event, min(await_clock) AS await_clock, bool_and(done) AS done
@@ -108,23 +124,37 @@ LATERAL (
     SELECT coalesce(sum((flow.backlog(s.id, r.read_to)).messages), 0)::bigint AS unread,
            min(s.name) FILTER (WHERE NOT s.opened) AS opening,
            (array_agg(s.name ORDER BY s.idle, s.watermark))[1] AS slowest
-    FROM (SELECT source, min(position) AS read_to FROM flow.cursor WHERE part = t.id GROUP BY source) r
-    JOIN flow.source_status s ON s.id = r.source
+    FROM (SELECT log, min(position) AS read_to FROM flow.cursor WHERE part = t.id GROUP BY log) r
+    JOIN flow.log_status s ON s.id = r.log
 ) i;
 
 CREATE VIEW flow.timers WITH (security_barrier) AS
-SELECT p.name AS pipeline, t.name AS computation, 'timers'::text AS stream, s.*
-FROM flow.visible p JOIN flow.part t ON t.pipeline = p.id AND t.plan ? 'on_timer',
+SELECT p.name AS pipeline, t.plan ->> 'computation' AS computation, t.plan ->> 'name' AS stream, s.*
+FROM flow.visible p JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'timers' AND t.plan ? 'on_timer',
      flow.stored_timers(t.id, t.plan -> 'key') s;
+
+-- For each message of an input, or timer or visit, how much has been emitted to an output.
+CREATE VIEW flow.lineage WITH (security_barrier) AS
+SELECT p.name AS pipeline, t.name AS computation, i.input, o ->> 'stream' AS output,
+       coalesce(sent.messages, 0)::float8 / nullif(i.messages, 0) AS message_ratio,
+       coalesce(sent.bytes, 0)::float8 / nullif(i.bytes, 0) AS byte_ratio
+FROM flow.visible p
+JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'computation',
+LATERAL (SELECT input, sum(messages) AS messages, sum(bytes) AS bytes
+         FROM flow.tally WHERE part = t.id AND output = '' GROUP BY input) i,
+jsonb_array_elements(t.plan -> 'outputs') o,
+LATERAL (SELECT sum(messages) AS messages, sum(bytes) AS bytes
+         FROM flow.tally WHERE part = t.id AND input = i.input AND output = o ->> 'stream') sent
+WHERE o -> 'depends_on' ? i.input;
 
 -- One table and no join, so that rows can be deleted through it.
 CREATE VIEW flow.dead_letters WITH (security_barrier) AS
 SELECT (SELECT p.name FROM flow.visible p WHERE p.id = d.pipeline) AS pipeline,
-       d.id, d.computation, d.stream, d.key, d.message, d.event_time, d.error, d.failed_at
+       d.id, d.computation, d.stream, d.key, d.message, d.event_time, d.error, d.failed_at, d.message_id
 FROM flow.dead_letter d WHERE d.pipeline IN (SELECT id FROM flow.visible);
 
 GRANT SELECT ON flow.visible, flow.pipelines, flow.sources, flow.computations, flow.partitions,
-    flow.timers, flow.errors TO PUBLIC;
+    flow.timers, flow.lineage, flow.errors TO PUBLIC;
 GRANT SELECT, DELETE ON flow.dead_letters TO PUBLIC;
 
 CREATE FUNCTION flow.pipeline_state(p text) RETURNS text

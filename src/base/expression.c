@@ -142,6 +142,15 @@ flow_assign_to(Expr *expr, Oid type, int32 typmod, const char *column)
 	return (Expr *) cast;
 }
 
+/* NULL for no text. */
+Expr *
+flow_parse_condition(const char *text, TupleDesc desc)
+{
+	if (text == NULL)
+		return NULL;
+	return (Expr *) coerce_to_boolean(NULL, (Node *) flow_parse_expression(text, desc), "skip_if");
+}
+
 /* Returns NULL if values need no cast. */
 FlowCast *
 flow_cast_prepare(Oid from_type, int32 from_typmod, Form_pg_attribute to)

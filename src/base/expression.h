@@ -20,6 +20,8 @@ extern int flow_require_column(TupleDesc desc, const char *name);
 extern char *flow_column_names(TupleDesc desc);
 extern Expr *flow_parse_expression(const char *text, TupleDesc desc);
 extern Expr *flow_assign_to(Expr *expr, Oid type, int32 typmod, const char *column);
+extern Expr *flow_parse_condition(const char *text, TupleDesc desc);
+
 extern FlowCast *flow_cast_prepare(Oid from_type, int32 from_typmod, Form_pg_attribute to);
 extern Datum flow_cast(FlowCast *cast, Datum value, bool *isnull);
 

@@ -3,7 +3,7 @@
  *		flow's heavyweight locks.
  *
  * They take no xid and write no WAL, and are held until the transaction ends.
- * Workers only ever try them, so no user's transaction deadlocks on one.
+ * Workers only try those that users take, so no user deadlocks on one.
  */
 #ifndef FLOW_LOCK_H
 #define FLOW_LOCK_H
@@ -19,6 +19,8 @@ typedef enum FlowLockKind
 	FLOW_LOCK_PIPELINE = 0x4601,
 	/* The lease on a task, by part and partition. */
 	FLOW_LOCK_JOB,
+	/* Held by one job of a part from appending to its logs until it commits. */
+	FLOW_LOCK_APPEND,
 	/* On a state table: ShareLock for epochs, RowExclusiveLock for its users. */
 	FLOW_LOCK_STATE,
 } FlowLockKind;

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "base/catalog.h"
 #include "base/plan.h"
 #include "utils/fmgrprotos.h"
 
@@ -45,6 +46,16 @@ flow_plan_int(const Jsonb *plan, const char *field)
 	return DatumGetInt64(DirectFunctionCall1(numeric_int8, NumericGetDatum(value->val.numeric)));
 }
 
+double
+flow_plan_float(const Jsonb *plan, const char *field)
+{
+	JsonbValue *value = find_field(plan, field);
+
+	if (value == NULL)
+		return 0;
+	return DatumGetFloat8(DirectFunctionCall1(numeric_float8, NumericGetDatum(value->val.numeric)));
+}
+
 Jsonb *
 flow_plan_object(const Jsonb *plan, const char *field)
 {
@@ -70,6 +81,31 @@ flow_plan_list(const Jsonb *plan, const char *field)
 			list = lappend(list, JsonbValueToJsonb(element));
 	}
 	return list;
+}
+
+bool
+flow_list_has(const List *names, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, names)
+	{
+		if (strcmp(lfirst(cell), name) == 0)
+			return true;
+	}
+	return false;
+}
+
+FlowPart
+flow_find_part(const FlowPipeline *pipeline, const char *kind, const char *name)
+{
+	FlowRecord *row = flow_sql_first(
+		"SELECT id, plan FROM flow.part WHERE pipeline = $1 AND kind = $2 AND name = $3",
+		flow_arg_int32(pipeline->id), flow_arg_text(kind), flow_arg_text(name));
+
+	if (row == NULL)
+		elog(ERROR, "%s \"%s\" is not installed", kind, name);
+	return (FlowPart){flow_record_int32(row, "id"), pstrdup(name), flow_record_jsonb(row, "plan")};
 }
 
 static Oid

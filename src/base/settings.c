@@ -13,6 +13,7 @@ bool flow_enabled = true;
 int flow_cache_size = 256 * 1024;
 int flow_max_epoch_duration = 750;
 int flow_max_rows_per_epoch = INT_MAX;
+int flow_max_backlog = 1000000;
 
 void
 flow_define_settings(void)
@@ -33,6 +34,10 @@ flow_define_settings(void)
 	DefineCustomIntVariable("flow.max_rows_per_epoch", "Most messages and timers in one epoch.",
 							NULL, &flow_max_rows_per_epoch, flow_max_rows_per_epoch, 1, INT_MAX,
 							PGC_SUSET, 0, NULL, NULL, NULL);
+
+	DefineCustomIntVariable(
+		"flow.max_backlog", "Unread messages of a stream at which its computation waits.", NULL,
+		&flow_max_backlog, flow_max_backlog, 1, INT_MAX, PGC_SUSET, 0, NULL, NULL, NULL);
 
 	MarkGUCPrefixReserved("flow");
 }

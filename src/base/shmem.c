@@ -21,7 +21,7 @@ request_shmem(void)
 	if (previous_request_hook)
 		previous_request_hook();
 	RequestAddinShmemSpace(sizeof(FlowShared));
-	RequestNamedLWLockTranche("flow", 1);
+	RequestNamedLWLockTranche("flow", 2);
 }
 
 static void
@@ -37,7 +37,8 @@ start_shmem(void)
 	if (!found)
 	{
 		memset(flow_shared, 0, sizeof(FlowShared));
-		flow_shared->lock = &GetNamedLWLockTranche("flow")->lock;
+		flow_shared->lock = &GetNamedLWLockTranche("flow")[0].lock;
+		flow_shared->bucket_lock = &GetNamedLWLockTranche("flow")[1].lock;
 		pg_atomic_init_u64(&flow_shared->last_ticket, 0);
 		for (int i = 0; i < FLOW_STATE_COUNTERS; i++)
 			pg_atomic_init_u32(&flow_shared->state_writes[i], 0);

@@ -16,6 +16,7 @@
 #define FLOW_MAX_WORKERS 64 /* the bits of FlowChannel.listeners */
 #define FLOW_MAX_REQUESTS 64
 #define FLOW_STATE_COUNTERS 4096
+#define FLOW_MAX_BUCKETS 1024
 
 /* Signals share channels by hash; a collision only causes a needless look. */
 typedef struct FlowChannel
@@ -50,6 +51,15 @@ typedef struct FlowSlot
 	FlowDemand demands[FLOW_MAX_WORKERS];
 } FlowSlot;
 
+/* A throttler's token bucket.  One that is full can be given to another. */
+typedef struct FlowBucket
+{
+	Oid database;
+	int32 throttler;
+	int32 copy;
+	double full_at; /* in microseconds since the server started */
+} FlowBucket;
+
 typedef struct FlowShared
 {
 	pg_atomic_uint64 last_ticket;
@@ -57,6 +67,9 @@ typedef struct FlowShared
 
 	/* Users' statements on state tables, by hash of the table. */
 	pg_atomic_uint32 state_writes[FLOW_STATE_COUNTERS];
+
+	LWLock *bucket_lock;
+	FlowBucket buckets[FLOW_MAX_BUCKETS];
 
 	LWLock *lock; /* protects all that follows */
 	Latch *launcher;

@@ -21,9 +21,9 @@ static List *pending_channels = NIL;
 static bool pending_launcher = false;
 
 static int
-channel_index(Oid database, FlowSignalKind kind, int32 pipeline)
+channel_index(Oid database, FlowSignalKind kind, int32 id)
 {
-	return (int) ((murmurhash32(database) + (uint32) pipeline * FLOW_SIGNAL_LAUNCHER + kind) %
+	return (int) ((murmurhash32(database) + (uint32) id * FLOW_SIGNAL_LAUNCHER + kind) %
 				  FLOW_SIGNAL_CHANNELS);
 }
 
@@ -92,14 +92,14 @@ flow_signal_install(void)
 }
 
 void
-flow_signal(Oid database, FlowSignalKind kind, int32 pipeline)
+flow_signal(Oid database, FlowSignalKind kind, int32 id)
 {
 	Assert(kind != FLOW_SIGNAL_LAUNCHER);
-	raise_channel(channel_index(database, kind, pipeline));
+	raise_channel(channel_index(database, kind, id));
 }
 
 void
-flow_signal_at_commit(FlowSignalKind kind, int32 pipeline)
+flow_signal_at_commit(FlowSignalKind kind, int32 id)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
@@ -107,14 +107,14 @@ flow_signal_at_commit(FlowSignalKind kind, int32 pipeline)
 		pending_launcher = true;
 	else
 		pending_channels =
-			list_append_unique_int(pending_channels, channel_index(MyDatabaseId, kind, pipeline));
+			list_append_unique_int(pending_channels, channel_index(MyDatabaseId, kind, id));
 	MemoryContextSwitchTo(caller);
 }
 
 FlowListener
-flow_listen(FlowSignalKind kind, int32 pipeline)
+flow_listen(FlowSignalKind kind, int32 id)
 {
-	FlowChannel *channel = &flow_shared->channels[channel_index(MyDatabaseId, kind, pipeline)];
+	FlowChannel *channel = &flow_shared->channels[channel_index(MyDatabaseId, kind, id)];
 
 	return (FlowListener){channel, pg_atomic_read_u32(&channel->count)};
 }

@@ -11,7 +11,7 @@ typedef enum FlowSignalKind
 {
 	FLOW_SIGNAL_CONFIG,	  /* a pipeline or the set of workers changed; the id is 0 */
 	FLOW_SIGNAL_INBOX,	  /* the pipeline's intake may have work */
-	FLOW_SIGNAL_LOG,	  /* one of its logs grew */
+	FLOW_SIGNAL_LOG,	  /* the log whose id is given grew */
 	FLOW_SIGNAL_PROGRESS, /* one of its epochs ended */
 	FLOW_SIGNAL_RETRY,	  /* someone wants to know if it still fails */
 	FLOW_SIGNAL_LAUNCHER, /* the database needs workers; at commit only */
@@ -24,9 +24,9 @@ typedef struct FlowListener
 } FlowListener;
 
 extern void flow_signal_install(void);
-extern void flow_signal(Oid database, FlowSignalKind kind, int32 pipeline);
-extern void flow_signal_at_commit(FlowSignalKind kind, int32 pipeline);
-extern FlowListener flow_listen(FlowSignalKind kind, int32 pipeline);
+extern void flow_signal(Oid database, FlowSignalKind kind, int32 id);
+extern void flow_signal_at_commit(FlowSignalKind kind, int32 id);
+extern FlowListener flow_listen(FlowSignalKind kind, int32 id);
 extern bool flow_listener_heard(FlowListener *listener);
 
 #endif /* FLOW_SIGNAL_H */

@@ -11,10 +11,11 @@
 
 #include "access/relation.h"
 #include "base/watch.h"
-#include "catalog/objectaddress.h"
+
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/rls.h"
@@ -38,8 +39,12 @@ flow_check_rights(Oid relid, AclMode rights)
 		return;
 
 	if (pg_class_aclmask(relid, GetUserId(), rights, ACLMASK_ALL) != rights)
-		aclcheck_error(ACLCHECK_NO_PRIV, get_relkind_objtype(get_rel_relkind(relid)),
-					   get_rel_name(relid));
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for table %s", get_rel_name(relid)),
+				errhint("Grant SELECT%s%s on it to %s.",
+						rights & ACL_INSERT ? ", INSERT, UPDATE, DELETE" : "",
+						rights & ACL_TRIGGER ? ", TRIGGER" : "",
+						quote_identifier(GetUserNameFromId(GetUserId(), false))));
 
 	if (check_enable_rls(relid, InvalidOid, true) == RLS_ENABLED)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
@@ -70,6 +75,19 @@ TupleDesc
 flow_watch_row_type(FlowWatchList *list, Oid type)
 {
 	return flow_watch_relation(list, get_typ_typrelid(type), AccessShareLock, ACL_NO_RIGHTS);
+}
+
+bool
+flow_is_watched(const FlowWatchList *list, Oid relid)
+{
+	ListCell *cell;
+
+	foreach(cell, list->watches)
+	{
+		if (((Watch *) lfirst(cell))->relid == relid)
+			return true;
+	}
+	return false;
 }
 
 FlowWatchResult

@@ -25,6 +25,7 @@ extern void flow_check_rights(Oid relid, AclMode rights);
 extern TupleDesc flow_watch_relation(FlowWatchList *list, Oid relid, LOCKMODE lockmode,
 									 AclMode rights);
 extern TupleDesc flow_watch_row_type(FlowWatchList *list, Oid type);
+extern bool flow_is_watched(const FlowWatchList *list, Oid relid);
 extern FlowWatchResult flow_watch_lock(FlowWatchList *list, bool wait);
 
 #endif /* FLOW_WATCH_H */

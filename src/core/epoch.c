@@ -12,6 +12,7 @@
 #include "access/transam.h"
 #include "access/xact.h"
 #include "catalog/objectaccess.h"
+#include "catalog/pg_class_d.h"
 #include "commands/trigger.h"
 #include "core/epoch.h"
 #include "utils/inval.h"
@@ -26,9 +27,10 @@ typedef struct UsedFunction
 	TransactionId version;
 } UsedFunction;
 
-/* Of the running epoch.  Deleting the context, as an abort does, clears both. */
+/* Of the running epoch.  Deleting the context, as an abort does, ends it. */
 static MemoryContext epoch_context = NULL;
 static List *used_functions = NIL;
+static const FlowWatchList *watched = NULL;
 
 static object_access_hook_type previous_access_hook;
 
@@ -70,8 +72,19 @@ epoch_access_hook(ObjectAccessType access, Oid class, Oid object, int subid, voi
 {
 	if (previous_access_hook)
 		previous_access_hook(access, class, object, subid, arg);
-	if (access == OAT_FUNCTION_EXECUTE && epoch_context != NULL && object >= FirstNormalObjectId)
+	if (epoch_context == NULL)
+		return;
+	if (access == OAT_FUNCTION_EXECUTE && object >= FirstNormalObjectId)
 		flow_epoch_uses_function(object);
+
+	/* The epoch's locks do not keep its own transaction from changing a row's layout. */
+	if (class == RelationRelationId &&
+		(access == OAT_DROP || (subid != 0 && access != OAT_TRUNCATE)) &&
+		flow_is_watched(watched, object))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("a handler cannot alter or drop \"%s\", which its job uses",
+					   get_rel_name(object)),
+				errhint("Make the change outside the pipeline."));
 }
 
 void
@@ -101,7 +114,7 @@ forget_epoch(void *arg)
 
 /* Call with all locks held.  Returns the snapshot to read with, and makes a copy active. */
 Snapshot
-flow_epoch_begin(void)
+flow_epoch_begin(const FlowWatchList *watches)
 {
 	MemoryContextCallback *on_delete;
 	Snapshot snapshot;
@@ -110,6 +123,7 @@ flow_epoch_begin(void)
 	epoch_context =
 		AllocSetContextCreate(CurTransactionContext, "flow epoch", ALLOCSET_SMALL_SIZES);
 	on_delete = MemoryContextAllocZero(epoch_context, sizeof(MemoryContextCallback));
+	watched = watches;
 	on_delete->func = forget_epoch;
 	MemoryContextRegisterResetCallback(epoch_context, on_delete);
 

@@ -16,7 +16,7 @@ typedef enum FlowOutcome
 {
 	FLOW_IDLE,	  /* nothing to do until a signal or "wake_at" */
 	FLOW_MORE,	  /* stopped at a limit */
-	FLOW_BLOCKED, /* a lock was taken; nothing was done */
+	FLOW_BLOCKED, /* a lock was taken, or the outputs are full; nothing was done */
 	FLOW_CHANGED, /* a table's columns changed; assemble it again */
 	FLOW_STALE,	  /* the pipeline has a new version */
 } FlowOutcome;
@@ -24,57 +24,51 @@ typedef enum FlowOutcome
 /* What the driver, a worker or a session, tells an epoch and learns from it. */
 typedef struct FlowEpoch
 {
-	TimestampTz now;	  /* the wall clock, or what stands in for it */
-	bool mock_clock;	  /* rows arrive at "now", not when they were captured */
-	bool idle_advance;	  /* may idle sources move their watermarks? */
-	bool in_session;	  /* in a user's transaction, where it waits for locks */
-	Snapshot inbox;		  /* NULL for a new snapshot */
-	int64 max_deliveries; /* messages and timers */
-	Size memory_limit;
+	TimestampTz now;				   /* the wall clock, or what stands in for it */
+	bool mock_clock;				   /* rows arrive at "now", not when they were captured */
+	bool idle_advance;				   /* may idle sources move their watermarks? */
+	bool in_session;				   /* in a user's transaction, where it waits for locks */
+	Snapshot inbox;					   /* NULL for a new snapshot */
+	int64 max_deliveries;			   /* messages and timers */
+	Size cache_limit;				   /* bytes of states and timers */
+	Size held_limit;				   /* bytes of held messages */
 	volatile sig_atomic_t out_of_time; /* set by the driver's timeout */
 
-	bool progressed;	 /* it wrote something */
-	TimestampTz wake_at; /* FLOW_TIME_MAX for never */
+	bool progressed;		/* it wrote something */
+	TimestampTz wake_at;	/* FLOW_TIME_MAX for never */
+	TimestampTz not_before; /* with FLOW_MORE: a throttler makes it wait */
 
 	/* These hold after an error too. */
 	int64 deliveries;	 /* completed */
 	bool delivering;	 /* the error came from the next one, not from a write */
 	char *description;	 /* that one as JSON, if "max_deliveries" is 1 */
-	MemoryContext notes; /* for "description"; NULL if none is wanted */
+	char *unkeyed;		 /* and its id, if its key could not be computed */
+	MemoryContext notes; /* for those two; NULL if they are not wanted */
 } FlowEpoch;
-
-/* What a reader's position says about time. */
-typedef struct FlowClocks
-{
-	TimestampTz watermark; /* the least of the inputs' */
-	TimestampTz event;	   /* the same, but with in_order the time of the message due */
-	TimestampTz system;	   /* messages have been read up to this arrival time */
-
-	/* For the end of input: what these two clocks last showed, and the latest event. */
-	TimestampTz last_event;
-	TimestampTz last_system;
-	TimestampTz greatest;
-} FlowClocks;
 
 typedef struct FlowInput FlowInput;
 
 typedef struct FlowMessage
 {
 	FlowInput *input;
-	const FlowBatch *batch; /* laid out as input.h says */
+	const FlowBatch *batch; /* laid out as data/message.h says */
 	int row;
 	TimestampTz event_time;
 	bool late;
 } FlowMessage;
 
-typedef struct FlowCounters
+/* How far a stream, or one partition's share of it, has come. */
+typedef struct FlowProgress
 {
-	int64 messages_in;
-	int64 messages_out;
-	int64 late_messages;
-	int64 timers_fired;
-	int64 dead_letters;
-} FlowCounters;
+	TimestampTz watermark;
+	TimestampTz system; /* all that arrived before this has been processed */
+
+	/* For the end of input: the latest event time, and the last finite watermark. */
+	TimestampTz greatest;
+	TimestampTz last_event;
+	bool idle;
+	bool ended;
+} FlowProgress;
 
 typedef enum FlowClockKind
 {
@@ -83,42 +77,80 @@ typedef enum FlowClockKind
 	FLOW_REAL_TIME,
 } FlowClockKind;
 
-/* What a job does with its messages.  All calls are in the owner's scope. */
+/* When an operator wants to be called for one of its timer streams. */
+typedef struct FlowAlarm
+{
+	FlowClockKind clock;
+	const Bitmapset *inputs; /* whose clock it is; NULL for all */
+	TimestampTz due;		 /* no timer is before this */
+} FlowAlarm;
+
+/* When gathered work must be done, because it may set timers. */
+typedef enum FlowSettle
+{
+	FLOW_SETTLE_LATER,
+	FLOW_SETTLE_AT_MARK, /* alarms wait for it, unless the job is in_order */
+	FLOW_SETTLE_AT_ONCE, /* before the next message */
+} FlowSettle;
+
+/* What a job does with its messages.  All calls but "publish" are in the owner's scope. */
 typedef struct FlowOperator FlowOperator;
 struct FlowOperator
 {
 	/* Takes locks that the job's watch list cannot.  Returns false if one is held. */
 	bool (*lock)(FlowOperator *op, FlowEpoch *epoch);
-	void (*begin)(FlowOperator *op, FlowEpoch *epoch, Snapshot snapshot, Size memory_limit);
-	void (*deliver)(FlowOperator *op, const FlowMessage *message);
 
-	/* Fires a timer and returns true, or only raises "due". */
-	bool (*fire)(FlowOperator *op, TimestampTz clock);
+	/* Is an output that depends on this input full? */
+	bool (*stalls)(FlowOperator *op, int input);
+	void (*begin)(FlowOperator *op, FlowEpoch *epoch, Snapshot snapshot);
+	void (*deliver)(FlowOperator *op, const FlowMessage *message);
+	void (*pass_mark)(FlowOperator *op, const FlowInput *input);
+
+	/* These return true if they delivered a timer, or work of the operator's own. */
+	bool (*fire)(FlowOperator *op, int alarm, TimestampTz clock);
+	bool (*work)(FlowOperator *op);
+
+	/* Returns true if it has done all that it will, now that its inputs have ended. */
+	bool (*finish)(FlowOperator *op);
+	void (*settle)(FlowOperator *op);
 
 	/* Writes its outputs so far; at the end of the epoch, everything. */
 	void (*drain)(FlowOperator *op);
 	void (*flush)(FlowOperator *op);
-	Size (*memory)(FlowOperator *op);
 
-	FlowClockKind clock;
-	TimestampTz due;  /* no timer is before this */
-	const char *skip; /* set the next message or timer aside, with this error */
+	/* Last of all, with no user code to follow.  Returns true if it wrote anything. */
+	bool (*publish)(FlowOperator *op);
+
+	/* Between epochs: the size of its cache, and dropping that. */
+	Size (*memory)(FlowOperator *op);
+	void (*forget)(FlowOperator *op);
+
+	FlowAlarm *alarms;
+	int nalarms;
+	bool has_work;
+	FlowSettle unsettled;
+	const char *skip; /* set the next delivery aside, with this error */
 	bool needs_drain;
-	bool full;			   /* the epoch should end, and would make progress if it did */
-	FlowCounters counters; /* of this epoch */
+	bool full; /* the epoch should end, and would make progress if it did */
 };
 
-/* Where a stream's rows go. */
+/* Where a stream's rows go.  Only "write" is required. */
 typedef struct FlowWriter FlowWriter;
 struct FlowWriter
 {
+	void (*begin)(FlowWriter *writer, FlowEpoch *epoch);
 	void (*write)(FlowWriter *writer, const FlowBatch *batch, int first, int count);
+	void (*flush)(FlowWriter *writer);
+	bool (*is_full)(FlowWriter *writer);
+
+	/* One that has this is given messages, not bare rows.  As the operator's. */
+	bool (*publish)(FlowWriter *writer, const FlowProgress *progress);
 	Oid target; /* writers with the same one need their rows in the order of emission */
 };
 
 extern void flow_epoch_install(void);
 extern FlowOutcome flow_epoch_lock(const FlowEpoch *epoch, FlowWatchList *watches);
-extern Snapshot flow_epoch_begin(void);
+extern Snapshot flow_epoch_begin(const FlowWatchList *watches);
 extern void flow_epoch_uses_function(Oid function);
 extern void flow_epoch_end(const FlowEpoch *epoch, Snapshot snapshot);
 extern bool flow_epoch_is_running(void);

@@ -16,6 +16,7 @@
 #include "catalog/pg_type_d.h"
 #include "common/hashfn.h"
 #include "core/input.h"
+#include "data/compute.h"
 #include "data/pack.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
@@ -27,86 +28,139 @@ typedef struct HeldChunk
 	TimestampTz greatest;
 } HeldChunk;
 
-static TupleDesc
-describe_messages(TupleDesc row_desc, TupleDesc key_desc)
-{
-	TupleDesc desc = row_desc;
-
-	for (int i = 0; i < key_desc->natts + FLOW_FIELDS; i++)
-		desc = flow_desc_extend(
-			desc, NULL, i < key_desc->natts ? TupleDescAttr(key_desc, i)->atttypid : INT8OID);
-	return desc;
-}
-
-/* The caller sets the cursor, and the index, "spread" and "in_order". */
+/* All that a stage needs to know of the messages it is handed. */
 FlowInput *
-flow_input_create(const Jsonb *plan, const FlowKeyType *key_type, FlowKeyRange range,
-				  FlowWatchList *watches)
+flow_input_describe(const Jsonb *plan, FlowWatchList *watches)
 {
 	FlowInput *input = palloc0(sizeof(FlowInput));
+
+	input->stream = flow_plan_text(plan, "stream");
+	input->row_desc = flow_watch_row_type(watches, flow_plan_type(plan, "row_type"));
+	input->skip_if = flow_parse_condition(flow_plan_text(plan, "skip_if"), input->row_desc);
+	input->watermark = FLOW_TIME_MIN;
+	return input;
+}
+
+/* The caller has set the cursor, the key type and the range. */
+void
+flow_input_open(FlowInput *input, const Jsonb *plan, FlowWatchList *watches)
+{
 	ListCell *cell;
 
 	input->context = CurrentMemoryContext;
-	input->stream = flow_plan_text(plan, "stream");
-	input->source = (int32) flow_plan_int(plan, "source");
-	input->row_desc = flow_watch_row_type(watches, flow_plan_type(plan, "row_type"));
-	input->log = flow_log_open(input->source, AccessShareLock);
+	input->is_source = flow_plan_bool(plan, "is_source");
+	input->priority = (int) flow_plan_int(plan, "priority");
+	input->log = flow_log_open(input->cursor.log, AccessShareLock);
 	flow_watch_relation(watches, input->log->relid, AccessShareLock, ACL_NO_RIGHTS);
 	input->stored_columns = flow_log_match_columns(input->log, input->row_desc);
 
-	input->key_type = key_type;
-	input->range = range;
 	foreach(cell, flow_plan_list(plan, "group_by"))
 	{
-		Form_pg_attribute key = TupleDescAttr(key_type->desc, foreach_current_index(cell));
+		Form_pg_attribute key = TupleDescAttr(input->key_type->desc, foreach_current_index(cell));
 
 		input->key_exprs = lappend(
 			input->key_exprs, flow_assign_to(flow_parse_expression(lfirst(cell), input->row_desc),
 											 key->atttypid, key->atttypmod, NameStr(key->attname)));
 	}
 
-	input->message_desc = describe_messages(input->row_desc, key_type->desc);
-	input->first_field = input->message_desc->natts - FLOW_FIELDS;
-	input->held =
-		flow_reorder_create(input->message_desc, input->first_field + FLOW_FIELD_EVENT_TIME,
-							input->first_field + FLOW_FIELD_POSITION);
+	input->message_desc = flow_message_desc(input->row_desc, input->key_type->desc);
+	input->held = flow_reorder_create(input->message_desc);
+	input->next_chunk = input->cursor.replay_from;
+	input->last_chunk = -1;
+
+	/* Until a source's first chunk says otherwise, a backfill may hold any time. */
 	input->mark = flow_chunk_empty();
-	input->mark.backfill = true;
-	input->mark.unread_from = input->watermark = FLOW_TIME_MIN;
-	return input;
+	input->mark.backfill = input->is_source;
+	input->mark.unread_from = FLOW_TIME_MIN;
 }
 
-/* An event time that is NULL or infinite becomes FLOW_TIME_MIN, and fails when delivered. */
 static void
-set_event_times(FlowInput *input, const FlowChunk *chunk, FlowBatch *batch)
+copy_field(FlowBatch *batch, FlowField to, FlowField from)
 {
-	int column = input->first_field + FLOW_FIELD_EVENT_TIME;
-	FlowVector from = batch->columns[input->first_field + FLOW_FIELD_ARRIVAL];
+	batch->columns[flow_field_column(batch, to)] = batch->columns[flow_field_column(batch, from)];
+}
+
+/* Sets a field from a chunk's array.  Returns false if the chunk has none. */
+static bool
+unpack_field(FlowBatch *batch, FlowField field, Datum array)
+{
+	if (array != 0)
+		flow_unpack(batch, flow_field_column(batch, field), array);
+	return array != 0;
+}
+
+static void
+fill_field(FlowBatch *batch, FlowField field, Datum value, bool isnull)
+{
+	flow_batch_fill(batch, flow_field_column(batch, field), value, isnull);
+}
+
+static void
+set_times(const FlowInput *input, const FlowChunk *chunk, FlowBatch *batch)
+{
+	int column = flow_field_column(batch, FLOW_FIELD_EVENT_TIME);
+	FlowVector from;
 	Datum *times;
 
-	if (chunk->time_column != NULL)
-		from = batch->columns[flow_require_column(input->row_desc, chunk->time_column)];
-	else if (chunk->event_times != 0)
+	if (!unpack_field(batch, FLOW_FIELD_ARRIVAL, chunk->arrivals))
+		fill_field(batch, FLOW_FIELD_ARRIVAL, TimestampTzGetDatum(chunk->arrival), false);
+
+	/* With no event time, both that and the watermark are the arrival time. */
+	if (chunk->time_column == NULL && chunk->event_times == 0)
 	{
-		flow_unpack(batch, column, chunk->event_times);
-		from = batch->columns[column];
+		copy_field(batch, FLOW_FIELD_EVENT_TIME, FLOW_FIELD_ARRIVAL);
+		copy_field(batch, FLOW_FIELD_WATERMARK, FLOW_FIELD_ARRIVAL);
+		return;
 	}
 
+	if (!unpack_field(batch, FLOW_FIELD_WATERMARK, chunk->watermarks))
+		fill_field(batch, FLOW_FIELD_WATERMARK, TimestampTzGetDatum(FLOW_TIME_MIN), false);
+	from = batch->columns[unpack_field(batch, FLOW_FIELD_EVENT_TIME, chunk->event_times)
+							  ? column
+							  : flow_require_column(input->row_desc, chunk->time_column)];
 	times = flow_batch_new_vector(batch, column);
 	for (int row = 0, nrows = batch->nrows; row < nrows; row++)
 		times[row] = TimestampTzGetDatum(flow_vector_time(&from, row));
 }
 
 static void
-set_hashes(FlowInput *input, const FlowChunk *chunk, FlowBatch *batch)
+set_ids(const FlowChunk *chunk, FlowBatch *batch)
+{
+	Datum *positions = flow_batch_new_vector(batch, flow_field_column(batch, FLOW_FIELD_POSITION));
+
+	for (int64 row = 0, nrows = batch->nrows, first = chunk->position; row < nrows; row++)
+		positions[row] = Int64GetDatum(first + row);
+	if (!unpack_field(batch, FLOW_FIELD_ORIGIN, chunk->origins))
+		copy_field(batch, FLOW_FIELD_ORIGIN, FLOW_FIELD_POSITION);
+	if (!unpack_field(batch, FLOW_FIELD_PATH, chunk->paths))
+		fill_field(batch, FLOW_FIELD_PATH, 0, true);
+}
+
+static void
+set_flags(const FlowInput *input, const FlowChunk *chunk, FlowBatch *batch)
+{
+	int16 flags = chunk->backfill ? FLOW_FLAG_BACKFILL : 0;
+
+	if (!unpack_field(batch, FLOW_FIELD_FLAGS, chunk->flags))
+		fill_field(batch, FLOW_FIELD_FLAGS, Int16GetDatum(flags), false);
+	for (int row = 0; chunk->flags != 0 && row < batch->nrows; row++)
+		flow_field(batch, FLOW_FIELD_FLAGS)[row] |= flags;
+	if (input->skip_if != NULL)
+		flow_compute_skipped(batch, flow_field_column(batch, FLOW_FIELD_FLAGS), input->skip_if,
+							 input->row_desc, FLOW_FLAG_UNKEYED);
+}
+
+static void
+set_keys(const FlowInput *input, const FlowChunk *chunk, FlowBatch *batch)
 {
 	int first_key = input->row_desc->natts;
-	Datum *hashes = flow_batch_new_vector(batch, input->first_field + FLOW_FIELD_HASH);
+	Datum *hashes = flow_batch_new_vector(batch, flow_field_column(batch, FLOW_FIELD_HASH));
 	ListCell *cell;
 
 	foreach(cell, input->key_exprs)
-		flow_batch_compute(batch, first_key + foreach_current_index(cell), lfirst(cell),
-						   input->row_desc);
+		flow_compute_flagging(batch, first_key + foreach_current_index(cell), lfirst(cell),
+							  input->row_desc, flow_field(batch, FLOW_FIELD_FLAGS),
+							  FLOW_FLAG_UNKEYED);
 
 	if (!input->spread)
 		flow_key_hash_batch(input->key_type, &batch->columns[first_key], batch->nrows, hashes);
@@ -118,31 +172,15 @@ static FlowBatch *
 unpack_messages(FlowInput *input, const FlowChunk *chunk)
 {
 	FlowBatch *batch = flow_batch_create(input->context, input->message_desc, chunk->nrows);
-	int fields = input->first_field;
-	Datum *positions;
 
 	flow_chunk_unpack(chunk, batch, input->row_desc, input->stored_columns);
-
-	/* The watermarks are needed only until the mark, so they borrow a column. */
-	input->watermarks = NULL;
-	if (chunk->watermarks != 0)
-	{
-		flow_unpack(batch, fields, chunk->watermarks);
-		input->watermarks = batch->columns[fields].values;
-	}
-
-	if (chunk->arrivals != 0)
-		flow_unpack(batch, fields + FLOW_FIELD_ARRIVAL, chunk->arrivals);
-	else
-		flow_batch_fill(batch, fields + FLOW_FIELD_ARRIVAL, TimestampTzGetDatum(chunk->arrival),
-						false);
-	flow_batch_fill(batch, fields + FLOW_FIELD_BACKFILL, BoolGetDatum(chunk->backfill), false);
-	positions = flow_batch_new_vector(batch, fields + FLOW_FIELD_POSITION);
-	for (int row = 0; row < chunk->nrows; row++)
-		positions[row] = Int64GetDatum(chunk->position + row);
-
-	set_event_times(input, chunk, batch);
-	set_hashes(input, chunk, batch);
+	set_times(input, chunk, batch);
+	set_ids(chunk, batch);
+	set_flags(input, chunk, batch);
+	set_keys(input, chunk, batch);
+	input->row_size =
+		(flow_batch_size(batch, input->row_desc->natts, 0, batch->nrows) + batch->nrows / 2) /
+		batch->nrows;
 	return batch;
 }
 
@@ -151,11 +189,13 @@ static void
 choose_rows(FlowInput *input, TimestampTz watermark)
 {
 	FlowBatch *batch = input->batch;
-	FlowCursor cursor = input->cursor;
 	FlowKeyRange range = input->range;
-	const Datum *hashes = flow_input_field(input, batch, FLOW_FIELD_HASH);
-	const Datum *times = flow_input_field(input, batch, FLOW_FIELD_EVENT_TIME);
-	int64 position = input->chunk.position;
+	const Datum *hashes = flow_field(batch, FLOW_FIELD_HASH);
+	const Datum *times = flow_field(batch, FLOW_FIELD_EVENT_TIME);
+	const Datum *watermarks = flow_field(batch, FLOW_FIELD_WATERMARK);
+	const Datum *flags = flow_field(batch, FLOW_FIELD_FLAGS);
+	bool all_new =
+		input->chunk.position >= input->cursor.position && input->cursor.head_starts == NIL;
 	int *rows = MemoryContextAlloc(batch->context, batch->nrows * sizeof(int));
 	int nrows = 0;
 
@@ -163,7 +203,8 @@ choose_rows(FlowInput *input, TimestampTz watermark)
 	for (int row = 0, all = batch->nrows; row < all; row++)
 	{
 		rows[nrows] = row;
-		nrows += flow_key_in_range(range, DatumGetUInt32(hashes[row]));
+		nrows += flow_key_in_range(range, DatumGetUInt32(hashes[row])) |
+				 ((flags[row] & (FLOW_FLAG_UNKEYED | FLOW_FLAG_SKIPPED)) == FLOW_FLAG_UNKEYED);
 	}
 
 	input->direct = rows;
@@ -172,25 +213,26 @@ choose_rows(FlowInput *input, TimestampTz watermark)
 	{
 		int row = rows[i];
 		TimestampTz time = DatumGetTimestampTz(times[row]);
-		bool hold = input->chunk.backfill;
+		bool hold = time != FLOW_TIME_MIN && input->chunk.backfill;
 
 		if (input->in_order)
 			hold = time != FLOW_TIME_MIN && time >= watermark &&
-				   (!input->watermarks || time >= DatumGetTimestampTz(input->watermarks[row]));
+				   time >= DatumGetTimestampTz(watermarks[row]) &&
+				   (flags[row] & FLOW_FLAG_LATE) == 0;
 
-		if (!hold && position + row >= cursor.position)
-			input->direct[input->ndirect++] = row;
-		else if (hold &&
-				 (time > cursor.released_time ||
-				  (time == cursor.released_time && position + row > cursor.released_position)))
+		if (!all_new && flow_cursor_has_passed(&input->cursor, batch, row, hold))
+			continue;
+		if (hold)
 			input->to_hold[input->nto_hold++] = row;
+		else
+			input->direct[input->ndirect++] = row;
 	}
 }
 
 static void
 load_error_context(void *arg)
 {
-	errcontext("reading the keys of stream \"%s\"", ((FlowInput *) arg)->stream);
+	errcontext("reading stream \"%s\"", ((FlowInput *) arg)->stream);
 }
 
 static bool
@@ -229,28 +271,27 @@ load_chunk(FlowInput *input, Snapshot snapshot, int64 position, TimestampTz wate
 bool
 flow_input_load(FlowInput *input, Snapshot snapshot, TimestampTz watermark)
 {
-	int64 position = input->opened ? flow_chunk_mark(&input->mark) + 1 : input->cursor.replay_from;
-	int64 done;
+	int64 done = input->cursor.position - input->next_chunk;
 
-	if (!load_chunk(input, snapshot, position, watermark))
+	if (!load_chunk(input, snapshot, input->next_chunk, watermark))
 		return false;
 
 	/* A reader that was added to a running source has no backfill to wait for. */
-	if (!input->chunk.backfill)
+	if (!input->chunk.backfill && input->last_chunk < 0)
 		input->mark.backfill = false;
 	if (input->chunk.nrows > 0)
 		input->mark.idle = false;
 
-	done = input->cursor.position - position;
-	if (done > 0 && input->batch != NULL && input->watermarks != NULL && !input->in_order)
-		flow_time_raise(&input->watermark, DatumGetTimestampTz(input->watermarks[done - 1]));
+	if (done > 0 && input->batch != NULL && !input->in_order && !input->chunk.backfill)
+		flow_time_raise(&input->watermark, DatumGetTimestampTz(flow_field(
+											   input->batch, FLOW_FIELD_WATERMARK)[done - 1]));
 	return true;
 }
 
 static void
 remember_held_chunk(FlowInput *input)
 {
-	const Datum *times = flow_input_field(input, input->batch, FLOW_FIELD_EVENT_TIME);
+	const Datum *times = flow_field(input->batch, FLOW_FIELD_EVENT_TIME);
 	HeldChunk chunk = {input->chunk.position, FLOW_TIME_MIN};
 	MemoryContext caller;
 
@@ -282,9 +323,16 @@ flow_input_reach_mark(FlowInput *input, Size memory_limit)
 
 	input->batch = NULL;
 	input->loaded = false;
-	input->opened = true;
+	input->last_chunk = input->chunk.position;
+	input->next_chunk = flow_chunk_mark(&input->chunk) + 1;
+
+	/* A computation's watermark comes with an epoch's last chunk, and goes back at a rewind. */
+	if (!input->is_source && input->chunk.continues)
+		return;
 	input->mark = input->chunk;
-	if (!input->mark.backfill)
+	if (!input->is_source)
+		input->watermark = input->mark.watermark;
+	else if (!input->mark.backfill)
 		flow_time_raise(&input->watermark, input->mark.watermark);
 }
 
@@ -294,13 +342,14 @@ flow_input_replay(FlowInput *input, Snapshot snapshot, Size memory_limit)
 {
 	int64 end = input->cursor.position + (input->cursor.releasing ? 1 : 0);
 
-	for (int64 position = input->cursor.replay_from; position < end;
-		 position = flow_chunk_mark(&input->mark) + 1)
+	while (input->next_chunk < end)
 	{
+		int64 position = input->next_chunk;
+
 		CHECK_FOR_INTERRUPTS();
 		if (!load_chunk(input, snapshot, position, FLOW_TIME_MIN))
 			ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-					errmsg("the log of source \"%s\" lacks position " INT64_FORMAT, input->stream,
+					errmsg("the log of stream \"%s\" lacks position " INT64_FORMAT, input->stream,
 						   position));
 
 		/* The cursor is inside this chunk, which is loaded again with the job's watermark. */
@@ -315,10 +364,11 @@ flow_input_replay(FlowInput *input, Snapshot snapshot, Size memory_limit)
 	}
 }
 
-/* Moves cursor.replay_from as far as the held rows and the last mark allow. */
-void
-flow_input_settle(FlowInput *input)
+/* Stores the cursor, with "replay_from" as far on as the held rows and the last mark allow. */
+bool
+flow_input_store(FlowInput *input)
 {
+	int64 replay_from = input->cursor.replay_from;
 	const FlowHeldRow *first = flow_reorder_first(input->held);
 	int done = 0;
 
@@ -333,7 +383,11 @@ flow_input_settle(FlowInput *input)
 	input->held_chunks = list_delete_first_n(input->held_chunks, done);
 
 	if (input->held_chunks != NIL)
-		input->cursor.replay_from = ((HeldChunk *) linitial(input->held_chunks))->position;
-	else if (input->opened)
-		input->cursor.replay_from = input->mark.position;
+		replay_from = ((HeldChunk *) linitial(input->held_chunks))->position;
+	else if (input->last_chunk >= 0)
+		replay_from = input->last_chunk;
+
+	input->cursor.changed |= replay_from != input->cursor.replay_from;
+	input->cursor.replay_from = replay_from;
+	return flow_cursor_store(&input->cursor);
 }

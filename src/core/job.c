@@ -15,19 +15,77 @@
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
 
-/* The share of a job's memory that is for held messages. */
-#define HELD_FRACTION 4
+/* A job with a full output looks again this soon. */
+#define STALL_US (50 * USECS_PER_SEC / 1000)
+
+/* An operator's own work goes first, but no further than this while messages wait. */
+#define WORK_BEFORE_MESSAGES 4096
 
 static inline TimestampTz
-operator_clock(const FlowJob *job, const FlowEpoch *epoch)
+alarm_clock(const FlowReader *reader, const FlowAlarm *alarm)
 {
-	const FlowClocks *clocks = &job->reader->clocks;
+	FlowProgress progress;
 
-	if (likely(job->op->clock == FLOW_EVENT_TIME))
-		return clocks->event;
-	if (job->op->clock == FLOW_REAL_TIME && clocks->system == FLOW_TIME_MAX)
-		return epoch->now;
-	return clocks->system;
+	if (likely(alarm->clock == FLOW_EVENT_TIME && alarm->inputs == NULL))
+		return reader->event_clock;
+
+	progress = flow_reader_progress(reader, alarm->inputs);
+	if (alarm->clock == FLOW_EVENT_TIME)
+		return progress.watermark;
+	return alarm->clock == FLOW_REAL_TIME && progress.system == FLOW_TIME_MAX ? reader->now
+																			  : progress.system;
+}
+
+/* The first of the alarms that are due, with its clock; or -1. */
+static inline int
+due_alarm(const FlowJob *job, FlowStep step, TimestampTz *clock)
+{
+	const FlowOperator *op = job->op;
+	int first = -1;
+
+	if (op->unsettled == FLOW_SETTLE_AT_MARK && step > FLOW_STEP_MARK && !job->reader->in_order)
+		return -1;
+
+	for (int i = 0; i < op->nalarms; i++)
+	{
+		const FlowAlarm *alarm = &op->alarms[i];
+		TimestampTz now;
+
+		if (alarm->due == FLOW_TIME_MAX || (first >= 0 && alarm->due >= op->alarms[first].due))
+			continue;
+		now = alarm_clock(job->reader, alarm);
+		if (alarm->due <= now)
+		{
+			first = i;
+			*clock = now;
+		}
+	}
+	return first;
+}
+
+/* Takes a token from the job's throttle and from "also".  Either may be NULL. */
+static inline bool
+may_deliver(const FlowJob *job, FlowThrottle *also, FlowEpoch *epoch)
+{
+	if (likely(job->throttle == NULL && also == NULL))
+		return true;
+
+	epoch->not_before = job->throttle ? flow_throttle_try(job->throttle) : 0;
+	if (epoch->not_before == 0 && also != NULL)
+	{
+		epoch->not_before = flow_throttle_try(also);
+		if (epoch->not_before != 0 && job->throttle != NULL)
+			flow_throttle_refund(job->throttle);
+	}
+	return epoch->not_before == 0;
+}
+
+static inline void
+count_attempt(const FlowJob *job, FlowEpoch *epoch, bool delivered)
+{
+	epoch->deliveries += delivered;
+	if (unlikely(job->throttle != NULL) && !delivered)
+		flow_throttle_refund(job->throttle);
 }
 
 /* Returns false if it stopped at a limit. */
@@ -40,28 +98,42 @@ deliver_all(FlowJob *job, FlowEpoch *epoch)
 	for (;;)
 	{
 		FlowStep step;
-		TimestampTz clock;
-		bool timer_due;
+		TimestampTz clock = FLOW_TIME_MIN;
+		int alarm;
 
 		CHECK_FOR_INTERRUPTS();
 		epoch->delivering = true;
 		step = flow_reader_peek(reader);
-		clock = operator_clock(job, epoch);
-		timer_due = op->due <= clock && op->due != FLOW_TIME_MAX;
+		alarm = due_alarm(job, step, &clock);
 
-		if (timer_due)
-			epoch->deliveries += op->fire(op, clock);
-		else if (step == FLOW_STEP_NONE)
-			return true;
-		else
+		if (alarm >= 0 || (unlikely(op->has_work) &&
+						   (step == FLOW_STEP_NONE || epoch->deliveries < WORK_BEFORE_MESSAGES)))
 		{
-			if (step != FLOW_STEP_MARK)
-			{
-				op->deliver(op, &reader->message);
-				epoch->deliveries++;
-			}
+			if (!may_deliver(job, NULL, epoch))
+				return false;
+			count_attempt(job, epoch, alarm >= 0 ? op->fire(op, alarm, clock) : op->work(op));
+		}
+		else if (unlikely(op->unsettled != FLOW_SETTLE_LATER) &&
+				 (op->unsettled == FLOW_SETTLE_AT_ONCE || step <= FLOW_STEP_MARK))
+		{
+			epoch->delivering = false;
+			op->settle(op);
+		}
+		else if (step > FLOW_STEP_MARK)
+		{
+			if (!may_deliver(job, reader->message.input->throttle, epoch))
+				return false;
+			op->deliver(op, &reader->message);
+			epoch->deliveries++;
 			flow_reader_advance(reader, step);
 		}
+		else if (step == FLOW_STEP_MARK)
+		{
+			op->pass_mark(op, reader->releasing);
+			flow_reader_advance(reader, step);
+		}
+		else
+			return true;
 
 		epoch->delivering = false;
 		if (unlikely(op->needs_drain))
@@ -69,84 +141,99 @@ deliver_all(FlowJob *job, FlowEpoch *epoch)
 
 		/* Reading a page of timers is no progress, so time alone does not stop after one. */
 		if (unlikely(op->full || epoch->deliveries >= epoch->max_deliveries ||
-					 (epoch->out_of_time && (epoch->deliveries > 0 || !timer_due))))
+					 (epoch->out_of_time && (epoch->deliveries > 0 || alarm < 0))))
 			return false;
 	}
 }
 
-static bool
-store_cursor(FlowJob *job, FlowInput *input)
-{
-	FlowCursor *cursor = &input->cursor;
-
-	flow_input_settle(input);
-	if (cursor->position == input->stored.position &&
-		cursor->replay_from == input->stored.replay_from &&
-		cursor->releasing == input->stored.releasing &&
-		cursor->released_time == input->stored.released_time &&
-		cursor->released_position == input->stored.released_position)
-		return false;
-
-	flow_sql("UPDATE flow.cursor SET position = $4, replay_from = $5, releasing = $6,"
-			 " released_time = $7, released_position = $8"
-			 " WHERE part = $1 AND partition = $2 AND source = $3",
-			 flow_arg_int32(job->part), flow_arg_int32(job->partition),
-			 flow_arg_int32(input->source), flow_arg_int64(cursor->position),
-			 flow_arg_int64(cursor->replay_from), flow_arg_bool(cursor->releasing),
-			 flow_arg_time(cursor->released_time), flow_arg_int64(cursor->released_position));
-	input->stored = *cursor;
-	return true;
-}
-
 static FlowJobStatus
-current_status(const FlowJob *job, bool idle)
+current_status(const FlowJob *job, bool done)
 {
-	const FlowOperator *op = job->op;
 	FlowJobStatus status = {
-		.watermark = job->reader->clocks.watermark,
+		.watermark = job->reader->watermark,
 		.await_event = flow_reader_awaited(job->reader),
 		.await_clock = FLOW_TIME_MAX,
 		.held = flow_reader_held(job->reader),
-		.done = idle && job->reader->clocks.system == FLOW_TIME_MAX && op->due == FLOW_TIME_MAX,
+		.done = done,
 	};
 
-	flow_time_lower(op->clock == FLOW_EVENT_TIME ? &status.await_event : &status.await_clock,
-					op->due);
+	for (int i = 0; i < job->op->nalarms; i++)
+	{
+		const FlowAlarm *alarm = &job->op->alarms[i];
+
+		flow_time_lower(alarm->clock == FLOW_EVENT_TIME ? &status.await_event : &status.await_clock,
+						alarm->due);
+		status.done &= alarm->due == FLOW_TIME_MAX;
+	}
 	return status;
 }
 
 static void
-store_progress(FlowJob *job, FlowEpoch *epoch, bool idle)
+store_progress(FlowJob *job, FlowEpoch *epoch, bool done)
 {
-	FlowJobStatus status = current_status(job, idle);
-	const FlowCounters *counters = &job->op->counters;
+	FlowJobStatus status = current_status(job, done);
 	bool new_event_wait = status.await_event != job->stored.await_event;
 	bool new_clock_wait = status.await_clock != job->stored.await_clock;
 
-	epoch->progressed = epoch->deliveries > 0 || new_event_wait || new_clock_wait ||
-						status.watermark != job->stored.watermark ||
-						status.done != job->stored.done;
+	epoch->progressed = job->op->publish(job->op) || epoch->deliveries > 0 || new_event_wait ||
+						new_clock_wait || status.watermark != job->stored.watermark ||
+						status.done != job->stored.done || status.held != job->stored.held;
 	for (int i = 0; i < job->reader->ninputs; i++)
-		epoch->progressed |= store_cursor(job, job->reader->inputs[i]);
+		epoch->progressed |= flow_input_store(job->reader->inputs[i]);
 	if (!epoch->progressed)
 		return;
 
 	flow_sql("UPDATE flow.job SET epoch = epoch + 1, watermark = $3, await_event = $4,"
-			 " await_clock = $5, held = $6, done = $7, messages_in = messages_in + $8,"
-			 " messages_out = messages_out + $9, late_messages = late_messages + $10,"
-			 " timers_fired = timers_fired + $11, dead_letters = dead_letters + $12"
-			 " WHERE part = $1 AND partition = $2",
+			 " await_clock = $5, held = $6, done = $7 WHERE part = $1 AND partition = $2",
 			 flow_arg_int32(job->part), flow_arg_int32(job->partition),
 			 flow_arg_time(status.watermark), flow_arg_time(status.await_event),
 			 flow_arg_time(status.await_clock), flow_arg_int64(status.held),
-			 flow_arg_bool(status.done), flow_arg_int64(counters->messages_in),
-			 flow_arg_int64(counters->messages_out), flow_arg_int64(counters->late_messages),
-			 flow_arg_int64(counters->timers_fired), flow_arg_int64(counters->dead_letters));
+			 flow_arg_bool(status.done));
 	job->stored = status;
 
 	/* The intake moves a silent source's clocks only for a job that waits for them. */
 	if (new_clock_wait || (new_event_wait && job->follows_clock))
 		flow_signal_at_commit(FLOW_SIGNAL_INBOX, job->pipeline->id);
+}
+
+/* No tick comes for an alarm whose clock is the wall clock alone. */
+static void
+set_wake_time(const FlowJob *job, FlowEpoch *epoch)
+{
+	for (int i = 0; i < job->op->nalarms; i++)
+	{
+		const FlowAlarm *alarm = &job->op->alarms[i];
+
+		if (job->reader->ninputs == 0 ||
+			(alarm->clock == FLOW_REAL_TIME &&
+			 flow_reader_progress(job->reader, NULL).system == FLOW_TIME_MAX))
+			flow_time_lower(&epoch->wake_at, alarm->due);
+	}
+}
+
+/*
+ * Backpressure: pauses the inputs that a full output depends on, and returns how
+ * many.  The others are still read, or a cycle would deadlock.  Sources pause
+ * together, to stay in order.
+ */
+static int
+pause_inputs(FlowJob *job)
+{
+	FlowReader *reader = job->reader;
+	bool pause_sources = false;
+	int npaused = 0;
+
+	for (int i = 0; i < reader->ninputs; i++)
+	{
+		reader->inputs[i]->paused = job->op->stalls(job->op, i);
+		pause_sources |= reader->inputs[i]->paused && reader->inputs[i]->is_source;
+	}
+	for (int i = 0; i < reader->ninputs; i++)
+	{
+		reader->inputs[i]->paused |= pause_sources && reader->inputs[i]->is_source;
+		npaused += reader->inputs[i]->paused;
+	}
+	return npaused;
 }
 
 /* The caller holds the lease, and has checked that the job is current. */
@@ -157,36 +244,36 @@ flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
 	FlowOutcome outcome = flow_epoch_lock(epoch, &job->watches);
 	FlowOperator *op = job->op;
 	Snapshot snapshot;
+	int npaused = 0;
 	bool idle;
+	bool done;
 
-	if (outcome == FLOW_IDLE && !op->lock(op, epoch))
-		outcome = FLOW_BLOCKED;
+	if (outcome == FLOW_IDLE)
+	{
+		npaused = pause_inputs(job);
+		if ((npaused > 0 && npaused == job->reader->ninputs) || !op->lock(op, epoch))
+			outcome = FLOW_BLOCKED;
+	}
 	if (outcome != FLOW_IDLE)
 	{
 		flow_role_leave(scope);
 		return outcome;
 	}
 
-	snapshot = flow_epoch_begin();
-	op->counters = (FlowCounters){0};
-	flow_reader_begin(job->reader, snapshot, epoch->memory_limit / HELD_FRACTION);
-	op->begin(op, epoch, snapshot, epoch->memory_limit - epoch->memory_limit / HELD_FRACTION);
+	snapshot = flow_epoch_begin(&job->watches);
+	flow_reader_begin(job->reader, snapshot, epoch->now, epoch->held_limit);
+	op->begin(op, epoch, snapshot);
 	idle = deliver_all(job, epoch);
 	epoch->delivering = false;
+	done = idle && flow_reader_progress(job->reader, NULL).ended && op->finish(op);
+	idle &= !op->has_work;
 	op->flush(op);
 	flow_epoch_end(epoch, snapshot);
 	flow_role_leave(scope);
 
-	store_progress(job, epoch, idle);
-
-	/* Once the input has ended, no tick will come for real-time timers. */
-	if (op->clock == FLOW_REAL_TIME && job->reader->clocks.system == FLOW_TIME_MAX)
-		epoch->wake_at = op->due;
+	store_progress(job, epoch, done);
+	set_wake_time(job, epoch);
+	if (npaused > 0)
+		flow_time_lower(&epoch->wake_at, GetCurrentTimestamp() + STALL_US);
 	return idle ? FLOW_IDLE : FLOW_MORE;
-}
-
-Size
-flow_job_memory(const FlowJob *job)
-{
-	return flow_reader_memory(job->reader) + job->op->memory(job->op);
 }

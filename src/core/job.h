@@ -23,9 +23,10 @@ typedef struct FlowJob
 	const FlowPipeline *pipeline;
 	int32 part;
 	int32 partition;
-	char *name;
+
 	char *search_path;
-	bool follows_clock; /* an input's watermark can move with no rows */
+	bool follows_clock;		/* a source before it can move its watermark with no rows */
+	FlowThrottle *throttle; /* or NULL */
 	FlowWatchList watches;
 	FlowReader *reader;
 	FlowOperator *op;
@@ -33,6 +34,5 @@ typedef struct FlowJob
 } FlowJob;
 
 extern FlowOutcome flow_job_epoch(FlowJob *job, FlowEpoch *epoch);
-extern Size flow_job_memory(const FlowJob *job);
 
 #endif /* FLOW_JOB_H */

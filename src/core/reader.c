@@ -2,8 +2,9 @@
  * reader.c
  *		A partition's inputs, merged into one sequence of messages and marks.
  *
- * Backfills come first, merged by event time across all inputs.  Live chunks
- * follow in order of arrival, which the intake makes the order of commits.
+ * Backfills come first, merged by event time across all sources.  Live chunks
+ * follow by priority, and then in order of arrival, which the intake makes the
+ * order of commits.
  *
  * Reaching a mark moves the watermark, and sets a bound up to which held rows
  * are due.  They are all delivered before the mark is passed.  So a cursor that
@@ -25,8 +26,8 @@ flow_reader_create(List *inputs, bool in_order, TimestampTz watermark)
 	reader->ninputs = list_length(inputs);
 	reader->inputs = palloc(reader->ninputs * sizeof(FlowInput *));
 	reader->in_order = in_order;
-	reader->clocks = (FlowClocks){watermark,	 watermark,		FLOW_TIME_MIN,
-								  FLOW_TIME_MIN, FLOW_TIME_MIN, FLOW_TIME_MIN};
+	reader->watermark = reader->event_clock = watermark;
+	reader->arrival = reader->greatest = reader->last_event = reader->last_system = FLOW_TIME_MIN;
 	for (int i = 0; i < reader->ninputs; i++)
 	{
 		reader->inputs[i] = list_nth(inputs, i);
@@ -65,16 +66,14 @@ raise_watermark(FlowReader *reader, TimestampTz backfill_time)
 
 	/* An idle input may yet have rows, so it is not the end if the others have ended. */
 	if (unlikely(any_idle && least == FLOW_TIME_MAX))
-		least = flow_time_plus(reader->clocks.greatest, 1);
-	flow_time_raise(&reader->clocks.watermark, least);
+		least = flow_time_plus(reader->greatest, 1);
+	flow_time_raise(&reader->watermark, least);
 }
 
 /* Works out, from the inputs' last marks, which held rows are due. */
 static void
 set_bound(FlowReader *reader)
 {
-	FlowClocks *clocks = &reader->clocks;
-
 	reader->bound_time = FLOW_TIME_MAX;
 	reader->bound_input = reader->ninputs;
 	for (int i = 0; i < reader->ninputs; i++)
@@ -86,10 +85,11 @@ set_bound(FlowReader *reader)
 			reader->bound_time = unread_from(input);
 			reader->bound_input = i;
 		}
-		flow_time_raise(&clocks->greatest, input->mark.greatest);
-		flow_time_raise(&clocks->last_event,
+		flow_time_raise(&reader->greatest, input->mark.greatest);
+		flow_time_raise(&reader->last_event,
 						flow_time_minus(input->mark.greatest, input->mark.lag));
-		flow_time_raise(&clocks->last_system, input->mark.arrival);
+		if (input->mark.arrival != FLOW_TIME_MAX)
+			flow_time_raise(&reader->last_system, input->mark.arrival);
 	}
 
 	if (reader->in_order)
@@ -100,22 +100,27 @@ set_bound(FlowReader *reader)
 static void
 set_clocks_at_mark(FlowReader *reader)
 {
-	FlowClocks *clocks = &reader->clocks;
-	bool ended = true;
-
 	raise_watermark(reader, reader->bound_time);
-	clocks->event = clocks->watermark;
-
+	reader->event_clock = reader->watermark;
 	for (int i = 0; i < reader->ninputs; i++)
-		ended &= reader->inputs[i]->mark.ended;
-	if (reader->bound_time == FLOW_TIME_MAX)
-		flow_time_raise(&clocks->system, ended ? FLOW_TIME_MAX : clocks->last_system);
+	{
+		if (reader->inputs[i]->is_source)
+			flow_time_raise(&reader->arrival, reader->inputs[i]->mark.arrival);
+	}
 }
 
 /* One snapshot serves all inputs, so that none is seen ahead of another. */
 void
-flow_reader_begin(FlowReader *reader, Snapshot snapshot, Size memory_limit)
+flow_reader_begin(FlowReader *reader, Snapshot snapshot, TimestampTz now, Size memory_limit)
 {
+	reader->now = now;
+	if (reader->ninputs == 0)
+	{
+		flow_time_raise(&reader->watermark, now);
+		reader->event_clock = reader->last_system = reader->watermark;
+		return;
+	}
+
 	reader->snapshot = snapshot;
 	reader->memory_limit = memory_limit / reader->ninputs;
 	for (int i = 0; i < reader->ninputs; i++)
@@ -131,7 +136,7 @@ flow_reader_begin(FlowReader *reader, Snapshot snapshot, Size memory_limit)
 		if (input->cursor.releasing)
 			reader->releasing = input;
 		else
-			flow_input_load(input, snapshot, reader->clocks.watermark);
+			flow_input_load(input, snapshot, reader->watermark);
 	}
 	set_bound(reader);
 	if (reader->releasing == NULL)
@@ -144,16 +149,21 @@ next_arrival(const FlowInput *input)
 {
 	if (input->next_direct == input->ndirect)
 		return input->chunk.arrival;
-	return DatumGetTimestampTz(flow_input_field(
-		input, input->batch, FLOW_FIELD_ARRIVAL)[input->direct[input->next_direct]]);
+	return DatumGetTimestampTz(
+		flow_field(input->batch, FLOW_FIELD_ARRIVAL)[input->direct[input->next_direct]]);
 }
 
 static inline bool
 comes_first(const FlowInput *a, const FlowInput *b)
 {
+	/* A stream that is made from the backfill holds the watermark back, so it keeps pace. */
 	if (a->chunk.backfill != b->chunk.backfill)
-		return a->chunk.backfill;
-	return a->chunk.backfill ? unread_from(a) < unread_from(b) : next_arrival(a) < next_arrival(b);
+		return a->chunk.backfill ? b->is_source : !a->is_source;
+	if (a->chunk.backfill)
+		return unread_from(a) < unread_from(b);
+	if (a->priority != b->priority)
+		return a->priority > b->priority;
+	return next_arrival(a) < next_arrival(b);
 }
 
 /* The input with the next step, or NULL. */
@@ -167,12 +177,12 @@ choose_input(FlowReader *reader)
 		FlowInput *input = reader->inputs[i];
 
 		if (unlikely(!input->loaded) && !input->exhausted)
-			input->exhausted = !flow_input_load(input, reader->snapshot, reader->clocks.watermark);
+			input->exhausted = !flow_input_load(input, reader->snapshot, reader->watermark);
 
 		/* A backfill that is still to come may hold the earliest rows. */
-		if (!input->loaded && !input->opened)
+		if (!input->loaded && input->is_source && input->last_chunk < 0)
 			return NULL;
-		if (input->loaded && (first == NULL || comes_first(input, first)))
+		if (input->loaded && !input->paused && (first == NULL || comes_first(input, first)))
 			first = input;
 	}
 	return first;
@@ -195,14 +205,14 @@ peek_direct(FlowReader *reader, FlowInput *input)
 		return FLOW_STEP_DIRECT;
 	}
 
-	/* With no array of watermarks, the event times are the arrival times. */
-	flow_time_raise(&input->watermark, input->watermarks
-										   ? DatumGetTimestampTz(input->watermarks[row])
-										   : message->event_time);
-	raise_watermark(reader, FLOW_TIME_MAX);
-	reader->clocks.event = reader->clocks.watermark;
-	flow_time_raise(&reader->clocks.system, next_arrival(input));
-	message->late = message->event_time < Max(input->watermark, reader->clocks.watermark);
+	flow_time_raise(&input->watermark,
+					DatumGetTimestampTz(flow_message_field(message, FLOW_FIELD_WATERMARK)));
+	raise_watermark(reader, reader->bound_time);
+	reader->event_clock = reader->watermark;
+	if (input->is_source)
+		flow_time_raise(&reader->arrival, next_arrival(input));
+	message->late = message->event_time < Max(input->watermark, reader->watermark) ||
+					flow_message_has_flag(message, FLOW_FLAG_LATE);
 	return FLOW_STEP_DIRECT;
 }
 
@@ -223,11 +233,12 @@ peek_at_mark(FlowReader *reader)
 		}
 	}
 
-	if (first == NULL || (reader->in_order ? first->time >= reader->clocks.watermark
+	if (first == NULL || (reader->in_order ? first->time >= reader->watermark
 										   : first->time > reader->bound_time ||
 												 (first->time == reader->bound_time &&
 												  message->input->index > reader->bound_input)))
 	{
+		message->input = NULL;
 		set_clocks_at_mark(reader);
 		return FLOW_STEP_MARK;
 	}
@@ -237,8 +248,8 @@ peek_at_mark(FlowReader *reader)
 	message->event_time = first->time;
 	if (!reader->in_order)
 		raise_watermark(reader, first->time);
-	reader->clocks.event = reader->in_order ? first->time : reader->clocks.watermark;
-	message->late = first->time < reader->clocks.event;
+	reader->event_clock = reader->in_order ? first->time : reader->watermark;
+	message->late = first->time < reader->event_clock;
 	return FLOW_STEP_HELD;
 }
 
@@ -248,15 +259,12 @@ reach_mark(FlowReader *reader, FlowInput *input)
 	FlowCursor *cursor = &input->cursor;
 
 	/* On replay this tells the rows that were late from those that were held. */
-	if (reader->in_order && cursor->released_time < reader->clocks.watermark)
-	{
-		cursor->released_time = reader->clocks.watermark;
-		cursor->released_position = -1;
-	}
+	if (reader->in_order && cursor->released.time < reader->watermark)
+		flow_cursor_release(cursor, flow_place_before(reader->watermark));
 
 	flow_input_reach_mark(input, reader->memory_limit);
-	cursor->position = flow_chunk_mark(&input->mark);
-	cursor->releasing = true;
+	cursor->position = input->next_chunk - 1;
+	cursor->releasing = cursor->changed = true;
 	reader->releasing = input;
 	set_bound(reader);
 }
@@ -288,21 +296,77 @@ flow_reader_advance(FlowReader *reader, FlowStep step)
 	{
 		case FLOW_STEP_DIRECT:
 			input->cursor.position = input->chunk.position + message->row + 1;
+			input->cursor.changed = true;
 			input->next_direct++;
 			break;
 		case FLOW_STEP_HELD:
-			input->cursor.released_time = message->event_time;
-			input->cursor.released_position = flow_reorder_first(input->held)->position;
+			flow_cursor_release(&input->cursor, flow_place_of(message->batch, message->row));
 			flow_reorder_remove_first(input->held);
 			break;
 		case FLOW_STEP_MARK:
 			input->cursor.position++;
 			input->cursor.releasing = false;
+			input->cursor.changed = true;
 			reader->releasing = NULL;
 			break;
 		case FLOW_STEP_NONE:
 			break;
 	}
+}
+
+static bool
+has_held_due(const FlowReader *reader)
+{
+	return reader->releasing != NULL && reader->message.input != NULL;
+}
+
+/*
+ * Sources share one order of arrival, so a silent one is as far on as any that
+ * has been read.  That is not so of one that has a chunk waiting.
+ */
+static TimestampTz
+system_time(const FlowReader *reader, const FlowInput *input)
+{
+	if (!input->is_source)
+		return input->mark.arrival;
+	if (reader->bound_time != FLOW_TIME_MAX ||
+		(has_held_due(reader) && flow_reader_is_backfilling(reader)))
+		return FLOW_TIME_MIN;
+	if (input->loaded)
+		return Min(reader->arrival, next_arrival(input));
+	if (input->mark.ended)
+		return FLOW_TIME_MAX;
+	return input->exhausted ? reader->arrival : Min(reader->arrival, input->mark.arrival);
+}
+
+/* How far some inputs, or with NULL all, have been delivered, but for the current step. */
+FlowProgress
+flow_reader_progress(const FlowReader *reader, const Bitmapset *inputs)
+{
+	FlowProgress progress = {FLOW_TIME_MAX,		 FLOW_TIME_MAX, reader->greatest,
+							 reader->last_event, true,			true};
+	bool any_idle = false;
+
+	if (reader->ninputs == 0)
+		return (FlowProgress){reader->watermark, reader->watermark, FLOW_TIME_MIN, FLOW_TIME_MIN};
+
+	for (int i = 0; i < reader->ninputs; i++)
+	{
+		const FlowInput *input = reader->inputs[i];
+
+		if (inputs != NULL && !bms_is_member(i, inputs))
+			continue;
+		if (!input->mark.idle)
+			flow_time_lower(&progress.watermark, input->watermark);
+		flow_time_lower(&progress.system, system_time(reader, input));
+		any_idle |= input->mark.idle;
+		progress.idle &= input->mark.idle;
+		progress.ended &= input->mark.ended && !input->loaded && !has_held_due(reader);
+	}
+
+	if (inputs == NULL || reader->in_order || (any_idle && progress.watermark == FLOW_TIME_MAX))
+		progress.watermark = reader->event_clock;
+	return progress;
 }
 
 bool

@@ -2,32 +2,63 @@
  * watermark.c
  *		The rules by which a source's watermark moves.
  *
- * They are pure arithmetic on a FlowSourceTime.  docs/time.md states them for
- * users.
+ * docs/time.md states them for users.
  */
 #include "postgres.h"
 
+#include "base/plan.h"
 #include "core/watermark.h"
 
 /* A row that is further ahead of its arrival comes from a wrong clock. */
 #define MAX_AHEAD USECS_PER_MINUTE
 
-/* FLOW_TIME_MAX if there is none.  A NULL or infinite time counts as the least, or not at all. */
+/* "status" is a row of flow.log_status. */
+FlowSourceTime
+flow_source_time_read(const FlowRecord *status)
+{
+	Jsonb *plan = flow_record_jsonb(status, "plan");
+
+	return (FlowSourceTime){
+		.has_event_time = flow_plan_text(plan, "event_time") != NULL,
+		.lag = flow_plan_int(plan, "lag"),
+		.idle_timeout = flow_plan_int(plan, "idle_timeout"),
+		.watermark = flow_record_time(status, "watermark"),
+		.newest = flow_record_time(status, "newest"),
+		.behind = flow_record_int64(status, "behind"),
+		.greatest = flow_record_time(status, "greatest"),
+		.quiet_since = flow_record_time(status, "quiet_since"),
+		.idle = flow_record_bool(status, "idle"),
+		.future_messages = flow_record_int64(status, "future_messages"),
+	};
+}
+
+void
+flow_source_time_store(int32 source, const FlowSourceTime *time)
+{
+	flow_sql("UPDATE flow.log SET watermark = $2, newest = $3, behind = $4, greatest = $5,"
+			 " quiet_since = $6, idle = $7, future_messages = $8 WHERE id = $1",
+			 flow_arg_int32(source), flow_arg_time(time->watermark), flow_arg_time(time->newest),
+			 flow_arg_int64(time->behind), flow_arg_time(time->greatest),
+			 flow_arg_time(time->quiet_since), flow_arg_bool(time->idle),
+			 flow_arg_int64(time->future_messages));
+}
+
+/* The least valid time in a vector, or FLOW_TIME_MAX. */
 TimestampTz
-flow_least_time(const FlowVector *times, int nrows, bool valid_only)
+flow_least_time(const FlowVector *times, int nrows)
 {
 	TimestampTz least = FLOW_TIME_MAX;
 
 	for (int row = 0; row < nrows; row++)
 	{
-		if (!valid_only || flow_vector_time(times, row) != FLOW_TIME_MIN)
+		if (flow_vector_time(times, row) != FLOW_TIME_MIN)
 			flow_time_lower(&least, flow_vector_time(times, row));
 	}
 	return least;
 }
 
-static inline void
-observe_row(FlowSourceTime *time, TimestampTz event_time, TimestampTz arrival)
+void
+flow_watermark_observe_row(FlowSourceTime *time, TimestampTz event_time, TimestampTz arrival)
 {
 	if (event_time <= time->newest)
 		return;
@@ -48,7 +79,7 @@ flow_watermark_observe(FlowSourceTime *time, const FlowVector *times, int nrows,
 					   TimestampTz arrival)
 {
 	for (int row = 0; row < nrows; row++)
-		observe_row(time, flow_vector_time(times, row), arrival);
+		flow_watermark_observe_row(time, flow_vector_time(times, row), arrival);
 }
 
 /*
@@ -71,7 +102,7 @@ flow_watermark_rows(FlowSourceTime *time, const FlowVector *times, int nrows, Ti
 
 	for (int row = 0; row < nrows; row++)
 	{
-		observe_row(time, flow_vector_time(times, row), arrival);
+		flow_watermark_observe_row(time, flow_vector_time(times, row), arrival);
 		flow_time_raise(&time->watermark, Min(flow_time_minus(time->newest, time->lag),
 											  DatumGetTimestampTz(watermarks[row])));
 		watermarks[row] = TimestampTzGetDatum(time->watermark);

@@ -5,6 +5,7 @@
 #ifndef FLOW_WATERMARK_H
 #define FLOW_WATERMARK_H
 
+#include "base/catalog.h"
 #include "data/batch.h"
 
 typedef struct FlowSourceTime
@@ -14,7 +15,7 @@ typedef struct FlowSourceTime
 	int64 lag;			/* out_of_orderness */
 	int64 idle_timeout; /* or 0 */
 
-	/* What flow.source stores. */
+	/* What flow.log stores. */
 	TimestampTz watermark;
 	TimestampTz newest;		 /* the greatest event time that counts, or FLOW_TIME_MIN */
 	int64 behind;			 /* how long after it that row arrived */
@@ -24,11 +25,16 @@ typedef struct FlowSourceTime
 	int64 future_messages;
 } FlowSourceTime;
 
-extern TimestampTz flow_least_time(const FlowVector *times, int nrows, bool valid_only);
+extern FlowSourceTime flow_source_time_read(const FlowRecord *status);
+extern void flow_source_time_store(int32 source, const FlowSourceTime *time);
+
+extern TimestampTz flow_least_time(const FlowVector *times, int nrows);
 extern void flow_watermark_rows(FlowSourceTime *time, const FlowVector *times, int nrows,
 								TimestampTz arrival, TimestampTz unread_from, Datum *watermarks);
 extern void flow_watermark_observe(FlowSourceTime *time, const FlowVector *times, int nrows,
 								   TimestampTz arrival);
+extern void flow_watermark_observe_row(FlowSourceTime *time, TimestampTz event_time,
+									   TimestampTz arrival);
 extern TimestampTz flow_watermark_reaches(const FlowSourceTime *time, TimestampTz awaited);
 extern void flow_watermark_follow_clock(FlowSourceTime *time, TimestampTz now);
 

@@ -73,8 +73,8 @@ grow_vectors(FlowBatch *batch)
 }
 
 /* Copies a by-reference value into blocks that spare it a palloc header. */
-static inline Datum
-keep_value(FlowBatch *batch, Datum value, int16 typlen)
+Datum
+flow_batch_keep(FlowBatch *batch, Datum value, int16 typlen)
 {
 	struct varlena *stored = (struct varlena *) DatumGetPointer(value);
 	void *plain = stored;
@@ -121,8 +121,9 @@ flow_batch_append(FlowBatch *batch, const Datum *values, const bool *nulls)
 		FlowVector *vector = &batch->columns[i];
 
 		vector->nulls[row] = nulls[i];
-		vector->values[row] =
-			vector->byval || nulls[i] ? values[i] : keep_value(batch, values[i], vector->typlen);
+		vector->values[row] = vector->byval || nulls[i]
+								  ? values[i]
+								  : flow_batch_keep(batch, values[i], vector->typlen);
 	}
 	batch->bytes += ncolumns * sizeof(Datum);
 	batch->nrows++;
@@ -137,6 +138,36 @@ flow_batch_get_row(const FlowBatch *batch, int row, int ncolumns, Datum *values,
 		values[i] = batch->columns[i].values[row];
 		nulls[i] = batch->columns[i].nulls[row];
 	}
+}
+
+/* Copies a row from a batch with the same columns. */
+void
+flow_batch_append_from(FlowBatch *batch, const FlowBatch *from, int row)
+{
+	Datum values[MaxTupleAttributeNumber];
+	bool nulls[MaxTupleAttributeNumber];
+
+	flow_batch_get_row(from, row, from->desc->natts, values, nulls);
+	flow_batch_append(batch, values, nulls);
+}
+
+/* The bytes of data in some rows' leading columns. */
+Size
+flow_batch_size(const FlowBatch *batch, int ncolumns, int first, int count)
+{
+	Size size = 0;
+
+	for (int i = 0; i < ncolumns; i++)
+	{
+		const FlowVector *vector = &batch->columns[i];
+
+		if (vector->typlen > 0 && !TupleDescAttr(batch->desc, i)->attisdropped)
+			size += (Size) vector->typlen * count;
+		for (int row = first; vector->typlen == -1 && row < first + count; row++)
+			size +=
+				vector->nulls[row] ? 0 : VARSIZE_ANY_EXHDR(DatumGetPointer(vector->values[row]));
+	}
+	return size;
 }
 
 /* A row's leading columns as a value of the row type that "desc" describes. */
@@ -172,52 +203,4 @@ flow_batch_fill(FlowBatch *batch, int column, Datum value, bool isnull)
 		values[row] = value;
 	if (isnull)
 		memset(batch->columns[column].nulls, true, nrows);
-}
-
-/* Sets a column to an expression over the leading ones, which "row_desc" describes. */
-void
-flow_batch_compute(FlowBatch *batch, int column, Expr *expr, TupleDesc row_desc)
-{
-	FlowVector *vector = &batch->columns[column];
-	EState *estate;
-	ExprContext *econtext;
-	ExprState *state;
-	TupleTableSlot *slot;
-	MemoryContext caller;
-
-	while (IsA(expr, RelabelType))
-		expr = castNode(RelabelType, expr)->arg;
-	if (IsA(expr, Var))
-	{
-		*vector = batch->columns[castNode(Var, expr)->varattno - 1];
-		return;
-	}
-
-	estate = CreateExecutorState();
-	caller = MemoryContextSwitchTo(estate->es_query_cxt);
-	state = ExecPrepareExpr(expr, estate);
-	econtext = GetPerTupleExprContext(estate);
-	slot = MakeSingleTupleTableSlot(row_desc, &TTSOpsVirtual);
-	econtext->ecxt_scantuple = slot;
-	flow_batch_new_vector(batch, column);
-
-	MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
-	for (int row = 0; row < batch->nrows; row++)
-	{
-		Datum value;
-
-		CHECK_FOR_INTERRUPTS();
-		ResetExprContext(econtext);
-		ExecClearTuple(slot);
-		flow_batch_get_row(batch, row, row_desc->natts, slot->tts_values, slot->tts_isnull);
-		ExecStoreVirtualTuple(slot);
-
-		value = ExecEvalExpr(state, econtext, &vector->nulls[row]);
-		vector->values[row] =
-			vector->byval || vector->nulls[row] ? value : keep_value(batch, value, vector->typlen);
-	}
-
-	MemoryContextSwitchTo(caller);
-	ExecDropSingleTupleTableSlot(slot);
-	FreeExecutorState(estate);
 }

@@ -44,11 +44,13 @@ extern void flow_batch_free(FlowBatch *batch);
 extern void flow_batch_append(FlowBatch *batch, const Datum *values, const bool *nulls);
 extern void flow_batch_get_row(const FlowBatch *batch, int row, int ncolumns, Datum *values,
 							   bool *nulls);
+extern void flow_batch_append_from(FlowBatch *batch, const FlowBatch *from, int row);
+extern Size flow_batch_size(const FlowBatch *batch, int ncolumns, int first, int count);
 extern Datum flow_batch_row_datum(const FlowBatch *batch, int row, TupleDesc desc);
 
 extern Datum *flow_batch_new_vector(FlowBatch *batch, int column);
 extern void flow_batch_fill(FlowBatch *batch, int column, Datum value, bool isnull);
-extern void flow_batch_compute(FlowBatch *batch, int column, Expr *expr, TupleDesc row_desc);
+extern Datum flow_batch_keep(FlowBatch *batch, Datum value, int16 typlen);
 
 /* A time from a vector of them; FLOW_TIME_MIN if it is NULL or infinite. */
 static inline TimestampTz

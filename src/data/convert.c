@@ -8,7 +8,9 @@
 #include "catalog/pg_type_d.h"
 #include "data/convert.h"
 #include "nodes/makefuncs.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/typcache.h"
 
 /* ROW(...) names its fields f1, f2 and so on. */
 static bool
@@ -116,6 +118,32 @@ flow_convert(FlowConverter *converter, const Datum *values, const bool *nulls)
 		if (converter->casts[i] != NULL)
 			converter->values[i] =
 				flow_cast(converter->casts[i], converter->values[i], &converter->nulls[i]);
+	}
+}
+
+/* The columns that are of a domain with constraints. */
+Bitmapset *
+flow_domain_columns(TupleDesc desc)
+{
+	Bitmapset *domains = NULL;
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		if (!TupleDescAttr(desc, i)->attisdropped &&
+			DomainHasConstraints(TupleDescAttr(desc, i)->atttypid))
+			domains = bms_add_member(domains, i);
+	}
+	return domains;
+}
+
+/* A NULL in a column that nothing has set has not been through its domain's checks. */
+void
+flow_check_null_domains(TupleDesc desc, const Bitmapset *domains, const bool *nulls)
+{
+	for (int i = -1; (i = bms_next_member(domains, i)) >= 0;)
+	{
+		if (nulls[i])
+			domain_check(0, true, TupleDescAttr(desc, i)->atttypid, NULL, NULL);
 	}
 }
 

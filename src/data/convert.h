@@ -22,6 +22,8 @@ typedef struct FlowConverter
 
 extern FlowConverter *flow_converter_create(TupleDesc from, TupleDesc to, const char *stream);
 extern void flow_convert(FlowConverter *converter, const Datum *values, const bool *nulls);
+extern Bitmapset *flow_domain_columns(TupleDesc desc);
+extern void flow_check_null_domains(TupleDesc desc, const Bitmapset *domains, const bool *nulls);
 extern void flow_deform_row(Datum row, TupleDesc desc, Datum *values, bool *nulls);
 extern Jsonb *flow_row_to_jsonb(Datum row);
 

@@ -51,8 +51,9 @@ flow_type_can_be_key(Oid type)
 	type = getBaseType(type);
 	if (get_typtype(type) == TYPTYPE_PSEUDO)
 		return false;
-	entry = lookup_type_cache(type, TYPECACHE_HASH_PROC);
-	if (!OidIsValid(entry->hash_proc) || (entry->hash_proc == F_HASHOID && type != OIDOID))
+	entry = lookup_type_cache(type, TYPECACHE_HASH_EXTENDED_PROC);
+	if (!OidIsValid(entry->hash_extended_proc) ||
+		(entry->hash_extended_proc == F_HASHOIDEXTENDED && type != OIDOID))
 		return false;
 	return type_is_enum(type) || !contains_enum(type);
 }
@@ -92,14 +93,14 @@ flow_key_type_create(TupleDesc desc)
 	{
 		FlowKeyColumn *column = &type->columns[i];
 		Oid base_type = getBaseType(TupleDescAttr(desc, i)->atttypid);
-		TypeCacheEntry *entry =
-			lookup_type_cache(base_type, TYPECACHE_HASH_PROC_FINFO | TYPECACHE_EQ_OPR_FINFO);
+		TypeCacheEntry *entry = lookup_type_cache(base_type, TYPECACHE_HASH_EXTENDED_PROC_FINFO |
+																 TYPECACHE_EQ_OPR_FINFO);
 
 		column->collation = TupleDescAttr(desc, i)->attcollation;
 		column->method = choose_method(base_type, column->collation);
 		column->hash = palloc(sizeof(FmgrInfo));
 		column->equal = palloc(sizeof(FmgrInfo));
-		fmgr_info_copy(column->hash, &entry->hash_proc_finfo, CurrentMemoryContext);
+		fmgr_info_copy(column->hash, &entry->hash_extended_proc_finfo, CurrentMemoryContext);
 		fmgr_info_copy(column->equal, &entry->eq_opr_finfo, CurrentMemoryContext);
 	}
 	return type;
@@ -124,7 +125,8 @@ hash_value(const FlowKeyColumn *column, Datum value)
 		case FLOW_KEY_GENERIC:
 			break;
 	}
-	return DatumGetUInt32(FunctionCall1Coll(column->hash, column->collation, value));
+	return (uint32) DatumGetUInt64(
+		FunctionCall2Coll(column->hash, column->collation, value, UInt64GetDatum(0)));
 }
 
 /* Partitions use the high bits and hash tables the low ones, so mix them all. */
@@ -158,6 +160,31 @@ flow_key_hash_batch(const FlowKeyType *type, const FlowVector *vectors, int nrow
 			hashes[row] = UInt32GetDatum(add_to_hash(DatumGetUInt32(hashes[row]), &column,
 													 vector.values[row], vector.nulls[row]));
 	}
+}
+
+/* A second hash, of 64 bits, that tells keys apart in message ids. */
+uint64
+flow_key_fingerprint(const FlowKeyType *type, const FlowKey *key)
+{
+	uint64 hash = key->hash;
+
+	for (int i = 0; i < type->ncolumns; i++)
+	{
+		const FlowKeyColumn *column = &type->columns[i];
+		Datum value = key->values[i];
+
+		if (key->nulls[i] || column->method == FLOW_KEY_ENUM)
+			continue;
+		if (column->method == FLOW_KEY_INTEGER)
+			hash = hash_bytes_extended((const unsigned char *) &value, sizeof(value), hash);
+		else if (column->method == FLOW_KEY_BYTES)
+			hash = hash_bytes_extended((const unsigned char *) VARDATA_ANY(DatumGetPointer(value)),
+									   (int) VARSIZE_ANY_EXHDR(DatumGetPointer(value)), hash);
+		else
+			hash = DatumGetUInt64(
+				FunctionCall2Coll(column->hash, column->collation, value, UInt64GetDatum(hash)));
+	}
+	return hash;
 }
 
 /* An object with a field for each column of the key. */

@@ -54,6 +54,7 @@ extern FlowKeyType *flow_key_type_create(TupleDesc desc);
 extern uint32 flow_key_hash(const FlowKeyType *type, const Datum *values, const bool *nulls);
 extern void flow_key_hash_batch(const FlowKeyType *type, const FlowVector *vectors, int nrows,
 								Datum *hashes);
+extern uint64 flow_key_fingerprint(const FlowKeyType *type, const FlowKey *key);
 extern Jsonb *flow_key_to_jsonb(const FlowKeyType *type, const FlowKey *key);
 
 static inline bool

@@ -121,6 +121,27 @@ flow_pack_times(const Datum *times, int nrows)
 	return flow_pack(&vector, nrows, TIMESTAMPTZOID, TYPALIGN_DOUBLE);
 }
 
+/* As an array of the column's own type. */
+Datum
+flow_pack_column(const FlowBatch *batch, int column)
+{
+	Form_pg_attribute attr = TupleDescAttr(batch->desc, column);
+
+	return flow_pack(&batch->columns[column], batch->nrows, attr->atttypid, attr->attalign);
+}
+
+/* The same, or 0 if all its values are. */
+Datum
+flow_pack_flags(const FlowBatch *batch, int column)
+{
+	for (int row = 0; row < batch->nrows; row++)
+	{
+		if (batch->columns[column].values[row] != 0)
+			return flow_pack_column(batch, column);
+	}
+	return 0;
+}
+
 /* Gives the batch's column the elements of an array of its type. */
 void
 flow_unpack(FlowBatch *batch, int column, Datum stored)

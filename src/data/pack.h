@@ -9,6 +9,8 @@
 
 extern Datum flow_pack(const FlowVector *vector, int nrows, Oid element_type, char typalign);
 extern Datum flow_pack_times(const Datum *times, int nrows);
+extern Datum flow_pack_column(const FlowBatch *batch, int column);
+extern Datum flow_pack_flags(const FlowBatch *batch, int column);
 extern void flow_unpack(FlowBatch *batch, int column, Datum array);
 
 #endif /* FLOW_PACK_H */

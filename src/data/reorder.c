@@ -1,6 +1,6 @@
 /*
  * reorder.c
- *		A priority queue of rows, ordered by time and then position.
+ *		A priority queue of messages, in the order of their places.
  *
  * Each batch that is added becomes a sorted run, with no copying, and a heap
  * merges the runs.  Input that is nearly in order has few runs at a time, and is
@@ -29,10 +29,24 @@ typedef struct SortItem
 	int row;
 } SortItem;
 
+static inline int
+compare_rows(TimestampTz a_time, const FlowBatch *a, int a_row, TimestampTz b_time,
+			 const FlowBatch *b, int b_row)
+{
+	FlowPlace left;
+	FlowPlace right;
+
+	if (a_time != b_time)
+		return a_time < b_time ? -1 : 1;
+	left = flow_place_of(a, a_row);
+	right = flow_place_of(b, b_row);
+	return flow_place_compare(&left, &right);
+}
+
 #define ST_SORT sort_items
 #define ST_ELEMENT_TYPE SortItem
-#define ST_COMPARE(a, b) \
-	((a)->time != (b)->time ? ((a)->time < (b)->time ? -1 : 1) : (a)->row - (b)->row)
+#define ST_COMPARE_ARG_TYPE FlowBatch
+#define ST_COMPARE(a, b, batch) compare_rows((a)->time, batch, (a)->row, (b)->time, batch, (b)->row)
 #define ST_SCOPE static
 #define ST_DEFINE
 #include "lib/sort_template.h"
@@ -62,8 +76,7 @@ struct FlowReorder
 {
 	MemoryContext context;
 	TupleDesc desc;
-	int time_column;
-	int position_column;
+
 	pairingheap *in_memory;
 	pairingheap *in_files;
 	Run *first;	 /* the lesser of the two heaps' tops */
@@ -74,8 +87,8 @@ struct FlowReorder
 static inline bool
 precedes(const Run *a, const Run *b)
 {
-	return a->head.time != b->head.time ? a->head.time < b->head.time
-										: a->head.position < b->head.position;
+	return compare_rows(a->head.time, a->head.batch, a->head.row, b->head.time, b->head.batch,
+						b->head.row) < 0;
 }
 
 static int
@@ -85,14 +98,13 @@ compare_runs(const pairingheap_node *a, const pairingheap_node *b, void *arg)
 }
 
 FlowReorder *
-flow_reorder_create(TupleDesc desc, int time_column, int position_column)
+flow_reorder_create(TupleDesc desc)
 {
 	FlowReorder *reorder = palloc0(sizeof(FlowReorder));
 
 	reorder->context = CurrentMemoryContext;
 	reorder->desc = desc;
-	reorder->time_column = time_column;
-	reorder->position_column = position_column;
+
 	reorder->in_memory = pairingheap_allocate(compare_runs, NULL);
 	reorder->in_files = pairingheap_allocate(compare_runs, NULL);
 	return reorder;
@@ -102,31 +114,31 @@ static void
 enqueue_run(FlowReorder *reorder, Run *run)
 {
 	const SortItem *item = &run->items[run->next];
-	const FlowVector *positions = &run->head.batch->columns[reorder->position_column];
 
 	run->head.time = item->time;
 	run->head.row = item->row;
-	run->head.position = DatumGetInt64(positions->values[item->row]);
+
 	pairingheap_add(run->file ? reorder->in_files : reorder->in_memory, &run->node);
 }
 
 /* "rows" is ascending; NULL means all. */
 static Run *
-make_run(FlowReorder *reorder, FlowBatch *batch, const int *rows, int nrows)
+make_run(FlowBatch *batch, const int *rows, int nrows)
 {
 	Run *run = MemoryContextAllocZero(batch->context, sizeof(Run));
 	SortItem *items = MemoryContextAlloc(batch->context, nrows * sizeof(SortItem));
-	const Datum *times = batch->columns[reorder->time_column].values;
+	const Datum *times = flow_field(batch, FLOW_FIELD_EVENT_TIME);
 	bool sorted = true;
 
 	for (int i = 0; i < nrows; i++)
 	{
 		items[i].row = rows ? rows[i] : i;
 		items[i].time = DatumGetTimestampTz(times[items[i].row]);
-		sorted &= i == 0 || items[i - 1].time <= items[i].time;
+		sorted = sorted && (i == 0 || compare_rows(items[i - 1].time, batch, items[i - 1].row,
+												   items[i].time, batch, items[i].row) < 0);
 	}
 	if (!sorted)
-		sort_items(items, nrows);
+		sort_items(items, nrows, batch);
 
 	run->head.batch = batch;
 	run->items = items;
@@ -187,7 +199,7 @@ read_block(FlowReorder *reorder, SpillFile *file)
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 
-	run = make_run(reorder, batch, NULL, batch->nrows);
+	run = make_run(batch, NULL, batch->nrows);
 	run->file = file;
 	enqueue_run(reorder, run);
 }
@@ -284,7 +296,7 @@ void
 flow_reorder_add(FlowReorder *reorder, FlowBatch *batch, const int *rows, int nrows,
 				 Size memory_limit)
 {
-	Run *run = make_run(reorder, batch, rows, nrows);
+	Run *run = make_run(batch, rows, nrows);
 
 	Assert(nrows > 0);
 	if (reorder->memory > memory_limit)

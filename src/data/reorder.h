@@ -1,11 +1,11 @@
 /*
  * reorder.h
- *		A priority queue of rows, ordered by time and then position.
+ *		A priority queue of messages, in the order of their places.
  */
 #ifndef FLOW_REORDER_H
 #define FLOW_REORDER_H
 
-#include "data/batch.h"
+#include "data/message.h"
 #include "utils/timestamp.h"
 
 typedef struct FlowReorder FlowReorder;
@@ -14,12 +14,11 @@ typedef struct FlowReorder FlowReorder;
 typedef struct FlowHeldRow
 {
 	TimestampTz time;
-	int64 position;
 	FlowBatch *batch;
 	int row;
 } FlowHeldRow;
 
-extern FlowReorder *flow_reorder_create(TupleDesc desc, int time_column, int position_column);
+extern FlowReorder *flow_reorder_create(TupleDesc desc);
 extern void flow_reorder_add(FlowReorder *reorder, FlowBatch *batch, const int *rows, int nrows,
 							 Size memory_limit);
 extern const FlowHeldRow *flow_reorder_first(const FlowReorder *reorder);

@@ -16,7 +16,8 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "base/role.h"
-#include "base/shmem.h"
+#include "utils/array.h"
+
 #include "catalog/pg_inherits.h"
 #include "data/convert.h"
 #include "executor/spi.h"
@@ -46,6 +47,7 @@ typedef struct Backfill
 	TimestampTz arrival;
 	MemoryContext context;
 	List *staged;
+	TimestampTz declared; /* by advance_watermark() before it */
 
 	/* For rows that come from the executor. */
 	FlowConverter *converter;
@@ -55,7 +57,7 @@ typedef struct Backfill
 
 /*
  * Locks a source's table and partitions.  Returns those that hold rows, with
- * their total size, or sets that to -1 if one is not an ordinary heap.
+ * their total size, or sets that to -1 if one is not an ordinary heap with the same columns.
  */
 static List *
 find_heaps(Oid relid, int64 *blocks)
@@ -76,6 +78,8 @@ find_heaps(Oid relid, int64 *blocks)
 				*blocks += RelationGetNumberOfBlocks(rel);
 		}
 		else if (rel->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
+			*blocks = -1;
+		if (RelationGetRelid(rel) != relid && !rel->rd_rel->relispartition)
 			*blocks = -1;
 		table_close(rel, NoLock);
 	}
@@ -101,8 +105,7 @@ stage_chunk(void *arg, FlowChunk *chunk, const FlowChunkNote *note)
 	MemoryContext caller;
 	StagedChunk *staged;
 
-	chunk->position = flow_inbox_position(flow_next_ticket(0));
-	flow_log_insert(backfill->source->log, chunk);
+	flow_log_stage(backfill->source->log, chunk);
 
 	caller = MemoryContextSwitchTo(backfill->context);
 	staged = palloc(sizeof(StagedChunk));
@@ -118,12 +121,13 @@ stage_batch(Backfill *backfill)
 	FlowBatch *batch = backfill->batch;
 	MemoryContext caller = MemoryContextSwitchTo(batch->context);
 	FlowChunk chunk = flow_chunk_empty();
-	FlowChunkNote note =
-		flow_chunk_note(source->time.has_event_time ? flow_source_event_times(source, batch) : NULL,
-						batch->nrows, backfill->arrival, list_length(backfill->staged));
+	FlowChunkNote note;
 
+	flow_source_evaluate(source, batch);
+	note = flow_chunk_note(flow_source_is_timed(source) ? flow_source_times(source, batch) : NULL,
+						   batch->nrows, backfill->arrival, list_length(backfill->staged));
 	flow_chunk_pack(source->log, &chunk, batch, source->row_desc->natts, source->stored_columns);
-	flow_source_pack_times(source, &chunk, batch);
+	flow_source_pack_results(source, &chunk, batch);
 	stage_chunk(backfill, &chunk, &note);
 
 	MemoryContextSwitchTo(caller);
@@ -206,9 +210,9 @@ static void
 stage_table(Backfill *backfill, List *heaps, int64 blocks, bool in_session)
 {
 	FlowSource *source = backfill->source;
-	char *order = source->time.has_event_time ? NULL : primary_key_columns(source->relid);
+	char *order = flow_source_is_timed(source) ? NULL : primary_key_columns(source->relid);
 
-	if (order == NULL && source->time_expr == NULL && blocks >= 0)
+	if (order == NULL && source->time_expr == NULL && source->skip_if == NULL && blocks >= 0)
 		flow_scan_heaps(source, heaps, backfill->arrival,
 						blocks > QUICK_BLOCKS && !in_session ? source->pipeline->workers - 1 : 0,
 						stage_chunk, backfill);
@@ -256,10 +260,14 @@ compare_staged(const ListCell *a, const ListCell *b)
 
 /* Sets where the source's time stands after the backfill, whose rows count as on time. */
 static void
-settle_time(Backfill *backfill, TimestampTz declared)
+settle_time(Backfill *backfill)
 {
-	FlowSourceTime *time = &backfill->source->time;
+	FlowSourceTime *time = &backfill->source->status.time;
 	ListCell *cell;
+
+	backfill->declared = backfill->source->finite ? FLOW_TIME_MAX : backfill->declared;
+	if (backfill->source->timed_by_handler)
+		return;
 
 	foreach(cell, backfill->staged)
 	{
@@ -269,10 +277,7 @@ settle_time(Backfill *backfill, TimestampTz declared)
 		flow_time_raise(&time->greatest, note->greatest);
 		time->future_messages += note->future_messages;
 	}
-	if (time->has_event_time)
-		time->watermark = Max(flow_time_minus(time->newest, time->lag), declared);
-	if (backfill->source->finite)
-		time->watermark = FLOW_TIME_MAX;
+	time->watermark = Max(flow_time_minus(time->newest, time->lag), backfill->declared);
 }
 
 /* Appends the staged chunks or, as readers wait for a first one, a chunk with no rows. */
@@ -285,58 +290,89 @@ publish(Backfill *backfill)
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	int nstaged = list_length(backfill->staged);
 
-	list_sort(backfill->staged, compare_staged);
 	for (int i = 0; i < Max(nstaged, 1); i++)
 	{
-		FlowChunk chunk = flow_chunk_empty();
+		FlowChunk chunk =
+			i < nstaged ? flow_log_staged(source->log,
+										  ((StagedChunk *) list_nth(backfill->staged, i))->position)
+						: flow_chunk_empty();
 
 		CHECK_FOR_INTERRUPTS();
-		if (i < nstaged &&
-			!flow_log_fetch(source->log, SnapshotSelf,
-							((StagedChunk *) list_nth(backfill->staged, i))->position, &chunk))
-			elog(ERROR, "a staged chunk is missing");
-
+		chunk.continues = i + 1 < nstaged;
+		chunk.watermark = backfill->declared;
 		chunk.backfill = true;
 		chunk.arrival = backfill->arrival;
 		chunk.unread_from = i + 1 < nstaged
 								? ((StagedChunk *) list_nth(backfill->staged, i + 1))->note.least
 								: FLOW_TIME_MAX;
-		source->ended = source->finite && i + 1 >= nstaged;
+		source->status.ended = source->finite && i + 1 >= nstaged;
 		flow_source_append(source, &chunk, i < nstaged);
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(caller);
 }
 
+/* Stages all the source's rows.  With "cut", it first drops those that were captured. */
+static void
+stage_source(Backfill *backfill, bool in_session, bool cut)
+{
+	FlowSource *source = backfill->source;
+	int64 blocks = 0;
+	List *heaps = source->query ? NIL : find_heaps(source->relid, &blocks);
+
+	/* Not the transaction's snapshot, which may be from before capture began. */
+	PushCopiedSnapshot(GetLatestSnapshot());
+	if (cut)
+		backfill->declared = drop_captured(source, GetActiveSnapshot());
+	if (source->query != NULL)
+		stage_query(backfill, source->query);
+	else
+		stage_table(backfill, heaps, blocks, in_session);
+	PopActiveSnapshot();
+	CommandCounterIncrement();
+	list_sort(backfill->staged, compare_staged);
+}
+
 /* Call in the owner's scope.  "last_arrival" is the latest in the pipeline's logs. */
 void
 flow_backfill(FlowSource *source, const FlowEpoch *epoch, TimestampTz last_arrival)
 {
-	Backfill backfill = {
-		.source = source, .arrival = last_arrival, .context = CurrentMemoryContext};
-	TimestampTz declared = FLOW_TIME_MIN;
+	Backfill backfill = {.source = source,
+						 .arrival = last_arrival,
+						 .context = CurrentMemoryContext,
+						 .declared = FLOW_TIME_MIN};
 
 	if (source->backfill)
 	{
-		int64 blocks = 0;
-		List *heaps = source->query ? NIL : find_heaps(source->relid, &blocks);
-
 		flow_time_raise(&backfill.arrival, epoch->now);
 		flow_inbox_close(source->id);
-
-		/* Not the transaction's snapshot, which may be from before capture began. */
-		PushCopiedSnapshot(GetLatestSnapshot());
-		declared = drop_captured(source, GetActiveSnapshot());
-		if (source->query != NULL)
-			stage_query(&backfill, source->query);
-		else
-			stage_table(&backfill, heaps, blocks, epoch->in_session);
-		PopActiveSnapshot();
-		CommandCounterIncrement();
+		stage_source(&backfill, epoch->in_session, true);
 	}
-
-	settle_time(&backfill, declared);
+	settle_time(&backfill);
 	publish(&backfill);
-	source->time.quiet_since = epoch->now;
-	source->opened = true;
+	source->status.time.quiet_since = source->status.scanned_at = epoch->now;
+}
+
+/* Puts all the source's rows in its inbox, as if one transaction had inserted them. */
+void
+flow_rescan(FlowSource *source, const FlowEpoch *epoch)
+{
+	Backfill backfill = {.source = source, .arrival = epoch->now, .context = CurrentMemoryContext};
+	FlowChunk closing = flow_chunk_empty();
+	Datum *tickets;
+	ListCell *cell;
+
+	stage_source(&backfill, epoch->in_session, false);
+	tickets = palloc(list_length(backfill.staged) * sizeof(Datum));
+	foreach(cell, backfill.staged)
+		tickets[foreach_current_index(cell)] =
+			Int64GetDatum(-((StagedChunk *) lfirst(cell))->position);
+	closing.spilled =
+		PointerGetDatum(construct_array(tickets, list_length(backfill.staged), INT8OID,
+										sizeof(int64), FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+	if (backfill.staged != NIL)
+		flow_log_stage(source->log, &closing);
+
+	source->status.scanned_at = epoch->now;
+	source->changed = true;
 }

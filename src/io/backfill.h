@@ -11,4 +11,6 @@
 extern bool flow_backfill_is_quick(const FlowSource *source);
 extern void flow_backfill(FlowSource *source, const FlowEpoch *epoch, TimestampTz last_arrival);
 
+extern void flow_rescan(FlowSource *source, const FlowEpoch *epoch);
+
 #endif /* FLOW_BACKFILL_H */

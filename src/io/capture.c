@@ -25,10 +25,10 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-/* The leading columns of flow.source. */
-#define Anum_source_id 1
-#define Anum_source_pipeline 2
-#define Anum_source_relation 3
+/* The leading columns of flow.log. */
+#define Anum_log_id 1
+#define Anum_log_pipeline 2
+#define Anum_log_relation 3
 
 /* Where one trigger's rows go. */
 typedef struct Target
@@ -101,7 +101,7 @@ flow_is_capture_trigger(const char *name)
 static int32
 check_source(int32 source, Relation captured)
 {
-	Relation rel = table_open(flow_find_relation("source"), AccessShareLock);
+	Relation rel = table_open(flow_find_relation("log"), AccessShareLock);
 	Oid relid = RelationGetRelid(captured);
 	List *tables = captured->rd_rel->relispartition ? get_partition_ancestors(relid) : NIL;
 	int32 pipeline = 0;
@@ -111,15 +111,15 @@ check_source(int32 source, Relation captured)
 	bool isnull;
 
 	/* With this snapshot, a serializable producer takes no predicate lock. */
-	ScanKeyInit(&key, Anum_source_id, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(source));
+	ScanKeyInit(&key, Anum_log_id, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(source));
 	scan = systable_beginscan(rel, InvalidOid, false, SnapshotSelf, 1, &key);
 	tuple = systable_getnext(scan);
 	if (tuple != NULL &&
 		list_member_oid(lappend_oid(tables, relid),
-						DatumGetObjectId(heap_getattr(tuple, Anum_source_relation,
+						DatumGetObjectId(heap_getattr(tuple, Anum_log_relation,
 													  RelationGetDescr(rel), &isnull))))
-		pipeline = DatumGetInt32(
-			heap_getattr(tuple, Anum_source_pipeline, RelationGetDescr(rel), &isnull));
+		pipeline =
+			DatumGetInt32(heap_getattr(tuple, Anum_log_pipeline, RelationGetDescr(rel), &isnull));
 	systable_endscan(scan);
 	table_close(rel, AccessShareLock);
 	return pipeline;

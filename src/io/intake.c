@@ -20,6 +20,7 @@
 #include "base/expression.h"
 #include "base/role.h"
 #include "base/signal.h"
+#include "data/message.h"
 #include "data/pack.h"
 #include "io/backfill.h"
 #include "io/inbox.h"
@@ -34,6 +35,8 @@
 
 /* Timers that are closer together than this share a tick. */
 #define TICK_SPACING (5 * USECS_PER_SEC / 1000)
+
+#define RESCAN_RETRY (100 * USECS_PER_SEC / 1000)
 
 /* A source, and what the running epoch has in hand for it. */
 typedef struct Inlet
@@ -56,6 +59,7 @@ struct FlowIntake
 	FlowWatchList watches;
 	Inlet *inlets;
 	int ninlets;
+	List *statuses; /* of their sources */
 
 	TimestampTz arrival; /* the latest in any of the logs */
 	Inlet *last_inlet;	 /* whose that is, if known */
@@ -85,6 +89,7 @@ flow_intake_create(const FlowPipeline *pipeline)
 		Inlet *inlet = &intake->inlets[i];
 
 		inlet->source = flow_source_create(pipeline, list_nth(parts, i), &intake->watches);
+		intake->statuses = lappend(intake->statuses, &inlet->source->status);
 		inlet->next_context =
 			AllocSetContextCreate(CurrentMemoryContext, "flow inbox", ALLOCSET_START_SMALL_SIZES);
 	}
@@ -128,11 +133,11 @@ write_joined(Inlet *inlet)
 		return;
 
 	flow_chunk_pack(source->log, &chunk, batch, source->row_desc->natts, source->stored_columns);
-	flow_source_pack_times(source, &chunk, batch);
+	flow_source_pack_results(source, &chunk, batch);
 	chunk.arrival = DatumGetTimestampTz(inlet->arrivals[batch->nrows - 1]);
 	if (DatumGetTimestampTz(inlet->arrivals[0]) != chunk.arrival)
 		chunk.arrivals = flow_pack_times(inlet->arrivals, batch->nrows);
-	if (source->time.has_event_time)
+	if (flow_source_is_timed(source))
 		chunk.watermarks = flow_pack_times(inlet->watermarks, batch->nrows);
 	flow_source_append(source, &chunk, false);
 
@@ -163,11 +168,12 @@ join_transaction(Inlet *inlet, TimestampTz arrival, MemoryContext epoch_context)
 	first = inlet->joined->nrows;
 
 	flow_chunk_unpack(&inlet->next, rows, source->row_desc, source->stored_columns);
-	if (source->time.has_event_time)
-		flow_watermark_rows(&source->time, flow_source_event_times(source, rows), rows->nrows,
+	flow_source_evaluate(source, rows);
+	if (flow_source_is_timed(source))
+		flow_watermark_rows(&source->status.time, flow_source_times(source, rows), rows->nrows,
 							arrival, FLOW_TIME_MAX, &inlet->watermarks[first]);
-	else
-		flow_batch_fill(rows, natts - 1, 0, true);
+	if (source->timed_by_handler && rows->nrows > 0)
+		flow_source_flags(source, rows)[0] |= FLOW_FLAG_BEGINS_TRANSACTION;
 
 	for (int row = 0; row < rows->nrows; row++)
 	{
@@ -181,7 +187,7 @@ join_transaction(Inlet *inlet, TimestampTz arrival, MemoryContext epoch_context)
 		write_joined(inlet);
 }
 
-/* A batch with a chunk's event times, for which it unpacks no more than it must. */
+/* A batch with a chunk's event times and flags, for which it unpacks no more than it must. */
 static FlowBatch *
 unpack_event_times(const FlowSource *source, const FlowChunk *chunk)
 {
@@ -192,26 +198,30 @@ unpack_event_times(const FlowSource *source, const FlowChunk *chunk)
 		flow_unpack(batch, column, chunk->arrays[source->stored_columns[column]]);
 	else
 		flow_chunk_unpack(chunk, batch, source->row_desc, source->stored_columns);
-	flow_source_event_times(source, batch);
+	flow_source_evaluate(source, batch);
 	return batch;
 }
 
 static void
 move_chunk(FlowSource *source, FlowChunk *chunk, TimestampTz arrival, TimestampTz unread_from)
 {
-	if (source->time.has_event_time && chunk->nrows > 0)
+	if ((flow_source_is_timed(source) || source->skip_if != NULL) && chunk->nrows > 0)
 	{
 		FlowBatch *batch = unpack_event_times(source, chunk);
 		Datum *watermarks = palloc(chunk->nrows * sizeof(Datum));
 
-		flow_watermark_rows(&source->time, &batch->columns[source->row_desc->natts], chunk->nrows,
-							arrival, unread_from, watermarks);
-		flow_source_pack_times(source, chunk, batch);
-		chunk->watermarks = flow_pack_times(watermarks, chunk->nrows);
+		flow_source_pack_results(source, chunk, batch);
+		if (flow_source_is_timed(source))
+		{
+			flow_watermark_rows(&source->status.time, flow_source_times(source, batch),
+								chunk->nrows, arrival, unread_from, watermarks);
+			chunk->watermarks = flow_pack_times(watermarks, chunk->nrows);
+		}
 	}
-	if (source->time.has_event_time)
-		flow_time_raise(&source->time.watermark, chunk->watermark);
+	if (flow_source_is_timed(source))
+		flow_time_raise(&source->status.time.watermark, chunk->watermark);
 
+	chunk->continues = chunk->spilled == 0;
 	chunk->arrival = arrival;
 	flow_source_append(source, chunk, true);
 }
@@ -233,8 +243,8 @@ note_rows(FlowSource *source, const FlowChunk *chunk, TimestampTz arrival)
 {
 	if (chunk->nrows == 0)
 		return;
-	source->time.quiet_since = arrival;
-	source->time.idle = false;
+	source->status.time.quiet_since = arrival;
+	source->status.time.idle = false;
 }
 
 /* Moves a transaction's chunks as they are, with a first pass for their least times. */
@@ -256,12 +266,11 @@ move_transaction(Inlet *inlet, Snapshot snapshot, TimestampTz arrival)
 		FlowChunk chunk = i == nspilled ? inlet->next : fetch_spilled(source, snapshot, tickets[i]);
 
 		unread_from[i - 1] = unread_from[i];
-		if (source->time.has_event_time && chunk.nrows > 0)
+		if (flow_source_is_timed(source) && chunk.nrows > 0)
 			flow_time_lower(
 				&unread_from[i - 1],
-				flow_least_time(
-					&unpack_event_times(source, &chunk)->columns[source->row_desc->natts],
-					chunk.nrows, true));
+				flow_least_time(flow_source_times(source, unpack_event_times(source, &chunk)),
+								chunk.nrows));
 		MemoryContextReset(scratch);
 	}
 
@@ -276,6 +285,13 @@ move_transaction(Inlet *inlet, Snapshot snapshot, TimestampTz arrival)
 	MemoryContextSwitchTo(caller);
 }
 
+static bool
+has_drifted(const FlowIntake *intake, const FlowSource *source)
+{
+	return source->status.time.watermark >
+		   flow_source_drift_limit(&source->status, intake->statuses);
+}
+
 static Inlet *
 first_inlet(FlowIntake *intake)
 {
@@ -285,7 +301,7 @@ first_inlet(FlowIntake *intake)
 	{
 		Inlet *inlet = &intake->inlets[i];
 
-		if (inlet->has_next &&
+		if (inlet->has_next && !has_drifted(intake, inlet->source) &&
 			(first == NULL || flow_chunk_ticket(&inlet->next) < flow_chunk_ticket(&first->next)))
 			first = inlet;
 	}
@@ -306,7 +322,7 @@ advance_done(FlowIntake *intake, Snapshot snapshot, TimestampTz last)
 	}
 }
 
-/* Returns true if the inboxes are now empty.  Each transaction counts as a delivery. */
+/* Returns true if no more can be taken now.  Each transaction counts as a delivery. */
 static bool
 empty_inboxes(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
 {
@@ -314,6 +330,7 @@ empty_inboxes(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
 	MemoryContext scratch =
 		AllocSetContextCreate(epoch_context, "flow intake", ALLOCSET_DEFAULT_SIZES);
 	TimestampTz last = 0;
+	bool emptied = true;
 	Inlet *inlet;
 
 	MemoryContextSwitchTo(scratch);
@@ -347,45 +364,95 @@ empty_inboxes(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
 	}
 
 	for (int i = 0; i < intake->ninlets; i++)
+	{
 		write_joined(&intake->inlets[i]);
+		emptied &= !intake->inlets[i].has_next;
+	}
 	MemoryContextSwitchTo(epoch_context);
 
-	if (inlet == NULL && !epoch->in_session)
+	if (emptied && !epoch->in_session)
 		advance_done(intake, snapshot, last);
 	return inlet == NULL;
 }
 
-static void
-tick_if_awaited(FlowIntake *intake, FlowSource *source, FlowEpoch *epoch)
+/* The watermark that jobs wait for, or another source that has drifted ahead. */
+static TimestampTz
+awaited_watermark(const FlowIntake *intake, const FlowSource *source)
 {
-	TimestampTz event_at = FLOW_TIME_MAX;
+	TimestampTz awaited = source->status.await_event;
+
+	for (int i = 0; i < intake->ninlets && source->status.time.has_event_time; i++)
+	{
+		const FlowSourceStatus *other = &intake->inlets[i].source->status;
+		TimestampTz needed = flow_time_minus(other->time.watermark, other->max_drift);
+
+		if (intake->inlets[i].has_next && needed > source->status.time.watermark)
+			flow_time_lower(&awaited, needed);
+	}
+	return awaited;
+}
+
+static void
+wake_by(FlowEpoch *epoch, TimestampTz time)
+{
+	if (time > epoch->now)
+		flow_time_lower(&epoch->wake_at, Max(time, epoch->now + TICK_SPACING));
+}
+
+/* Returns true if it moved the source's watermark. */
+static bool
+tick_if_awaited(FlowIntake *intake, Inlet *inlet, FlowEpoch *epoch)
+{
+	FlowSource *source = inlet->source;
+	FlowSourceStatus *status = &source->status;
 	TimestampTz clock_at =
-		source->await_clock > source->arrival ? source->await_clock : FLOW_TIME_MAX;
+		status->await_clock > status->arrival ? status->await_clock : FLOW_TIME_MAX;
+	TimestampTz event_at = FLOW_TIME_MAX;
 	FlowChunk tick = flow_chunk_empty();
 
-	if (source->await_event > source->time.watermark &&
-		(epoch->idle_advance || !source->time.has_event_time))
-		event_at = flow_watermark_reaches(&source->time, source->await_event);
+	/* A source with a backlog is not idle.  A handler's job signals when it has none. */
+	if (!status->time.has_event_time ||
+		(epoch->idle_advance && !inlet->has_next && (status->is_read || !source->timed_by_handler)))
+		event_at = flow_source_next_tick(status, awaited_watermark(intake, source));
+	wake_by(epoch, event_at);
+	wake_by(epoch, clock_at);
+	if (Min(event_at, clock_at) > epoch->now)
+		return false;
 
-	if (event_at <= epoch->now && source->time.has_event_time)
-		flow_watermark_follow_clock(&source->time, epoch->now);
-	if (Min(event_at, clock_at) <= epoch->now)
+	if (event_at <= epoch->now && source->timed_by_handler)
+		tick.idle = true;
+	else if (event_at <= epoch->now && status->time.has_event_time)
+		flow_watermark_follow_clock(&status->time, epoch->now);
+	flow_time_raise(&intake->arrival, epoch->now);
+	tick.arrival = intake->arrival;
+	flow_source_append(source, &tick, false);
+	return event_at <= epoch->now;
+}
+
+/* Returns true if it has put the source's rows in its inbox again. */
+static bool
+rescan_if_due(FlowSource *source, FlowEpoch *epoch)
+{
+	const FlowSourceStatus *status = &source->status;
+	TimestampTz due = flow_time_plus(status->scanned_at, status->rescan_every);
+
+	if (status->rescan_every == 0)
+		return false;
+	if (due <= epoch->now && status->is_read)
 	{
-		flow_time_raise(&intake->arrival, epoch->now);
-		tick.arrival = intake->arrival;
-		flow_source_append(source, &tick, false);
+		flow_rescan(source, epoch);
+		return true;
 	}
 
-	if (event_at > epoch->now)
-		flow_time_lower(&epoch->wake_at, Max(event_at, epoch->now + TICK_SPACING));
-	if (clock_at > epoch->now)
-		flow_time_lower(&epoch->wake_at, Max(clock_at, epoch->now + TICK_SPACING));
+	/* Scans must not pile up behind a slow reader. */
+	wake_by(epoch, due > epoch->now ? due : epoch->now + RESCAN_RETRY);
+	return false;
 }
 
 static void
 load_sources(FlowIntake *intake)
 {
-	List *statuses = flow_source_statuses(intake->pipeline->id);
+	List *statuses = flow_log_statuses(intake->pipeline->id, "source");
 
 	intake->arrival = FLOW_TIME_MIN;
 	intake->last_inlet = NULL;
@@ -393,10 +460,12 @@ load_sources(FlowIntake *intake)
 	{
 		Inlet *inlet = &intake->inlets[i];
 
-		flow_source_load(inlet->source, list_nth(statuses, i));
-		if (inlet->source->arrival > intake->arrival)
+		inlet->source->status = flow_source_status(list_nth(statuses, i));
+		inlet->source->new_messages = 0;
+		inlet->source->changed = false;
+		if (inlet->source->status.arrival > intake->arrival)
 		{
-			intake->arrival = inlet->source->arrival;
+			intake->arrival = inlet->source->status.arrival;
 			intake->last_inlet = inlet;
 		}
 	}
@@ -412,17 +481,18 @@ store_sources(FlowIntake *intake, FlowEpoch *epoch)
 		flow_source_store(intake->inlets[i].source);
 		epoch->progressed = true;
 	}
-	if (epoch->progressed)
-		flow_signal_at_commit(FLOW_SIGNAL_LOG, intake->pipeline->id);
 }
 
 /* Opens one source or, if all are open, empties the inboxes. */
 static FlowOutcome
 take_in(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
 {
+	bool has_drifted_rows = false;
+	bool again = false;
+
 	for (int i = 0; i < intake->ninlets; i++)
 	{
-		if (!intake->inlets[i].source->opened)
+		if (!intake->inlets[i].source->status.opened)
 		{
 			flow_backfill(intake->inlets[i].source, epoch, intake->arrival);
 			return FLOW_MORE;
@@ -433,11 +503,18 @@ take_in(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
 		return FLOW_MORE;
 
 	for (int i = 0; i < intake->ninlets; i++)
+		has_drifted_rows |= intake->inlets[i].has_next;
+	for (int i = 0; i < intake->ninlets; i++)
 	{
-		if (!intake->inlets[i].source->ended)
-			tick_if_awaited(intake, intake->inlets[i].source, epoch);
+		Inlet *inlet = &intake->inlets[i];
+
+		if (inlet->source->status.ended)
+			continue;
+		if (!inlet->has_next && rescan_if_due(inlet->source, epoch))
+			return FLOW_MORE;
+		again |= tick_if_awaited(intake, inlet, epoch) && has_drifted_rows;
 	}
-	return FLOW_IDLE;
+	return again ? FLOW_MORE : FLOW_IDLE;
 }
 
 /* The caller holds the lease, and has checked that the intake is current. */
@@ -452,7 +529,7 @@ flow_intake_epoch(FlowIntake *intake, FlowEpoch *epoch)
 		Snapshot snapshot;
 
 		load_sources(intake);
-		snapshot = flow_epoch_begin();
+		snapshot = flow_epoch_begin(&intake->watches);
 		outcome = take_in(intake, epoch, snapshot);
 		flow_epoch_end(epoch, snapshot);
 		store_sources(intake, epoch);
@@ -475,7 +552,7 @@ flow_intake_open_small(FlowIntake *intake, FlowEpoch *epoch)
 	{
 		FlowSource *source = intake->inlets[i].source;
 
-		if (!source->opened && flow_backfill_is_quick(source))
+		if (!source->status.opened && flow_backfill_is_quick(source))
 			flow_backfill(source, epoch, intake->arrival);
 	}
 	store_sources(intake, epoch);

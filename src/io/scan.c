@@ -64,8 +64,8 @@ flow_chunk_note(const FlowVector *times, int nrows, TimestampTz arrival, int64 s
 	if (times == NULL)
 		return (FlowChunkNote){sequence, arrival, FLOW_TIME_MIN, arrival, 0};
 	flow_watermark_observe(&time, times, nrows, arrival);
-	return (FlowChunkNote){sequence, flow_least_time(times, nrows, false), time.newest,
-						   time.greatest, time.future_messages};
+	return (FlowChunkNote){sequence, flow_least_time(times, nrows), time.newest, time.greatest,
+						   time.future_messages};
 }
 
 /* Takes the chunks that workers have sent.  Returns false if there were none. */

@@ -32,6 +32,7 @@ typedef struct Sink
 	char *name;
 	Oid relid;
 	bool appends;
+	TupleDesc row_desc;
 	char *statement;
 	TupleDesc desc; /* the stream's columns, and the row's number */
 	SPIPlanPtr plan;
@@ -101,7 +102,7 @@ insert_directly(const Sink *sink, const FlowBatch *batch, int first, int count, 
 static void
 run_statement(Sink *sink, const FlowBatch *batch, int first, int count)
 {
-	int ncolumns = batch->desc->natts;
+	int ncolumns = sink->row_desc->natts;
 	Datum values[MaxTupleAttributeNumber];
 	bool nulls[MaxTupleAttributeNumber];
 	EphemeralNamedRelationData rows = {.md = {.name = "flow_rows",
@@ -143,7 +144,7 @@ sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "flow sink", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	int *columns = sink->appends ? match_plain_columns(sink, batch->desc) : NULL;
+	int *columns = sink->appends ? match_plain_columns(sink, sink->row_desc) : NULL;
 
 	error_context_stack = &context;
 	if (columns != NULL)
@@ -178,6 +179,7 @@ flow_sink_create(const Jsonb *plan, TupleDesc row_desc, FlowWatchList *watches)
 		get_rel_relispartition(relid) ? llast_oid(get_partition_ancestors(relid)) : relid;
 	sink->name = flow_plan_text(plan, "name");
 	sink->relid = relid;
+	sink->row_desc = row_desc;
 	sink->appends = strcmp(flow_plan_text(plan, "mode"), "append") == 0;
 	sink->statement =
 		flow_record_text(flow_sql_first("SELECT flow.sink_statement($1, $2, $3) AS statement",

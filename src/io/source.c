@@ -6,6 +6,9 @@
 
 #include "base/expression.h"
 #include "base/role.h"
+#include "base/signal.h"
+#include "data/compute.h"
+#include "data/message.h"
 #include "data/pack.h"
 #include "io/source.h"
 #include "nodes/nodeFuncs.h"
@@ -18,7 +21,8 @@ prepare_event_time(FlowSource *source, const char *text)
 	Expr *expr = flow_parse_expression(text, source->row_desc);
 	Oid type = getBaseType(exprType((Node *) expr));
 
-	if (IsA(expr, Var) && (type == TIMESTAMPTZOID || type == TIMESTAMPOID))
+	if (IsA(expr, Var) && (type == TIMESTAMPTZOID || type == TIMESTAMPOID) &&
+		source->skip_if == NULL)
 		source->time_column =
 			NameStr(TupleDescAttr(source->row_desc, castNode(Var, expr)->varattno - 1)->attname);
 	else
@@ -46,109 +50,142 @@ flow_source_create(const FlowPipeline *pipeline, const FlowRecord *part, FlowWat
 	source->relid = flow_plan_relation(plan, "table");
 	if (OidIsValid(source->relid))
 		flow_watch_relation(watches, source->relid, AccessShareLock,
-							source->finite ? ACL_SELECT : ACL_SELECT | ACL_TRIGGER);
+							flow_plan_bool(plan, "captured") ? ACL_SELECT | ACL_TRIGGER
+															 : ACL_SELECT);
 	source->row_desc = flow_watch_row_type(watches, flow_plan_type(plan, "row_type"));
 	source->log = flow_log_open(source->id, RowExclusiveLock);
 	flow_watch_relation(watches, source->log->relid, RowExclusiveLock, ACL_NO_RIGHTS);
 	source->stored_columns = flow_log_match_columns(source->log, source->row_desc);
-	if (event_time != NULL)
+	source->skip_if = flow_parse_condition(flow_plan_text(plan, "skip_if"), source->row_desc);
+	source->timed_by_handler = flow_plan_bool(plan, "timed_by_handler");
+	if (event_time != NULL && !source->timed_by_handler)
 		prepare_event_time(source, event_time);
 	flow_role_leave(scope);
 
-	source->timed_desc = flow_desc_extend(source->row_desc, "#event_time", TIMESTAMPTZOID);
+	source->timed_desc = flow_desc_extend(
+		flow_desc_extend(source->row_desc, "#event_time", TIMESTAMPTZOID), "#flags", INT2OID);
 	return source;
 }
 
-/* A record for each of a pipeline's sources, in the order of their ids. */
+/* Records of a pipeline's logs, in the order of their ids.  "kind" may be NULL for all. */
 List *
-flow_source_statuses(int32 pipeline)
+flow_log_statuses(int32 pipeline, const char *kind)
 {
-	return flow_sql("SELECT * FROM flow.source_status WHERE pipeline = $1 ORDER BY id",
-					flow_arg_int32(pipeline));
+	return flow_sql(
+		"SELECT * FROM flow.log_status WHERE pipeline = $1 AND kind = coalesce($2, kind) ORDER BY id",
+		flow_arg_int32(pipeline), flow_arg_text(kind));
 }
 
-FlowSourceTime
-flow_source_time(const FlowRecord *status)
+FlowSourceStatus
+flow_source_status(const FlowRecord *record)
 {
-	Jsonb *plan = flow_record_jsonb(status, "plan");
+	Jsonb *plan = flow_record_jsonb(record, "plan");
 
-	return (FlowSourceTime){
-		.has_event_time = flow_plan_text(plan, "event_time") != NULL,
-		.lag = flow_plan_int(plan, "lag"),
-		.idle_timeout = flow_plan_int(plan, "idle_timeout"),
-		.watermark = flow_record_time(status, "watermark"),
-		.newest = flow_record_time(status, "newest"),
-		.behind = flow_record_int64(status, "behind"),
-		.greatest = flow_record_time(status, "greatest"),
-		.quiet_since = flow_record_time(status, "quiet_since"),
-		.idle = flow_record_bool(status, "idle"),
-		.future_messages = flow_record_int64(status, "future_messages"),
+	return (FlowSourceStatus){
+		.opened = flow_record_bool(record, "opened"),
+		.ended = flow_record_bool(record, "ended"),
+		.position = flow_record_int64(record, "position"),
+		.is_read = flow_record_int64(record, "read_to") >= flow_record_int64(record, "position"),
+		.arrival = flow_record_time(record, "arrival"),
+		.scanned_at = flow_record_time(record, "scanned_at"),
+		.time = flow_source_time_read(record),
+		.await_event = flow_record_time(record, "await_event"),
+		.await_clock = flow_record_time(record, "await_clock"),
+		.rescan_every = flow_plan_int(plan, "rescan_every"),
+		.max_drift = flow_plan_int(plan, "max_drift"),
 	};
 }
 
-void
-flow_source_load(FlowSource *source, const FlowRecord *status)
+/* The watermark past which a source takes in nothing.  "all" is of FlowSourceStatus. */
+TimestampTz
+flow_source_drift_limit(const FlowSourceStatus *source, List *all)
 {
-	Assert(source->id == flow_record_int32(status, "id"));
-	source->opened = flow_record_bool(status, "opened");
-	source->ended = flow_record_bool(status, "ended");
-	source->position = flow_record_int64(status, "position");
-	source->arrival = flow_record_time(status, "arrival");
-	source->time = flow_source_time(status);
-	source->await_event = flow_record_time(status, "await_event");
-	source->await_clock = flow_record_time(status, "await_clock");
-	source->new_messages = 0;
-	source->changed = false;
+	TimestampTz slowest = FLOW_TIME_MAX;
+	ListCell *cell;
+
+	foreach(cell, source->max_drift > 0 ? all : NIL)
+	{
+		const FlowSourceStatus *other = lfirst(cell);
+
+		if (other != source && other->time.has_event_time && !other->time.idle)
+			flow_time_lower(&slowest, other->time.watermark);
+	}
+	return flow_time_plus(slowest, source->max_drift);
+}
+
+/* When the clock alone would bring a source's watermark to "awaited", if it is not there. */
+TimestampTz
+flow_source_next_tick(const FlowSourceStatus *status, TimestampTz awaited)
+{
+	if (status->ended || awaited <= status->time.watermark)
+		return FLOW_TIME_MAX;
+	return flow_watermark_reaches(&status->time, awaited);
 }
 
 void
 flow_source_store(FlowSource *source)
 {
-	const FlowSourceTime *time = &source->time;
+	const FlowSourceStatus *status = &source->status;
 
-	flow_sql("UPDATE flow.source SET opened = true, ended = $2, position = $3, arrival = $4,"
-			 " watermark = $5, newest = $6, behind = $7, greatest = $8, quiet_since = $9,"
-			 " idle = $10, future_messages = $11, messages = messages + $12 WHERE id = $1",
-			 flow_arg_int32(source->id), flow_arg_bool(source->ended),
-			 flow_arg_int64(source->position), flow_arg_time(source->arrival),
-			 flow_arg_time(time->watermark), flow_arg_time(time->newest),
-			 flow_arg_int64(time->behind), flow_arg_time(time->greatest),
-			 flow_arg_time(time->quiet_since), flow_arg_bool(time->idle),
-			 flow_arg_int64(time->future_messages), flow_arg_int64(source->new_messages));
+	flow_sql(
+		"UPDATE flow.log SET opened = true, ended = $2, position = $3, arrival = $4, scanned_at = $5,"
+		" messages = messages + $6 WHERE id = $1",
+		flow_arg_int32(source->id), flow_arg_bool(status->ended), flow_arg_int64(status->position),
+		flow_arg_time(status->arrival), flow_arg_time(status->scanned_at),
+		flow_arg_int64(source->new_messages));
+	if (!source->timed_by_handler || !status->opened)
+		flow_source_time_store(source->id, &status->time);
+	flow_signal_at_commit(FLOW_SIGNAL_LOG, source->id);
 }
 
-/* The batch is of "timed_desc".  Call in the owner's scope. */
-const FlowVector *
-flow_source_event_times(const FlowSource *source, FlowBatch *batch)
+/* Sets the last two columns of a batch of "timed_desc".  Call in the owner's scope. */
+void
+flow_source_evaluate(const FlowSource *source, FlowBatch *batch)
 {
 	int column = source->row_desc->natts;
+	FlowVector *times = flow_source_times(source, batch);
+
+	flow_batch_fill(batch, column + 1, 0, false);
+	if (source->skip_if != NULL || source->time_expr != NULL)
+		flow_set_in_scope("search_path", source->search_path);
+	if (source->skip_if != NULL)
+		flow_compute_skipped(batch, column + 1, source->skip_if, source->row_desc,
+							 FLOW_FLAG_FAILED_AT_SOURCE);
 
 	if (source->time_column != NULL)
-		batch->columns[column] =
-			batch->columns[flow_find_column(source->row_desc, source->time_column)];
+		*times = batch->columns[flow_find_column(source->row_desc, source->time_column)];
+	else if (source->time_expr != NULL)
+		flow_compute_flagging(batch, column, source->time_expr, source->row_desc,
+							  flow_source_flags(source, batch), FLOW_FLAG_FAILED_AT_SOURCE);
 	else
+		flow_batch_fill(batch, column, 0, true);
+
+	/* A skipped row has no time, so it moves no watermark.  The vector may be a column's. */
+	if (source->skip_if != NULL)
 	{
-		flow_set_in_scope("search_path", source->search_path);
-		flow_batch_compute(batch, column, source->time_expr, source->row_desc);
+		times->nulls =
+			memcpy(MemoryContextAlloc(batch->context, batch->nrows), times->nulls, batch->nrows);
+		for (int row = 0; row < batch->nrows; row++)
+			times->nulls[row] |= flow_source_flags(source, batch)[row] != 0;
 	}
-	return &batch->columns[column];
 }
 
-/* An expression need not give the same result twice, so its times are stored. */
+/* An expression need not give the same result twice, so its results are stored. */
 void
-flow_source_pack_times(const FlowSource *source, FlowChunk *chunk, const FlowBatch *batch)
+flow_source_pack_results(const FlowSource *source, FlowChunk *chunk, const FlowBatch *batch)
 {
 	chunk->time_column = source->time_column;
-	if (source->time_expr != NULL && batch->nrows > 0)
-		chunk->event_times = flow_pack(&batch->columns[source->row_desc->natts], batch->nrows,
-									   TIMESTAMPTZOID, TYPALIGN_DOUBLE);
+	chunk->flags = flow_pack_flags(batch, source->row_desc->natts + 1);
+	if (source->time_expr != NULL)
+		chunk->event_times = flow_pack_column(batch, source->row_desc->natts);
 }
 
 /* Gives a chunk the source's next position.  "stored" means that it is in the inbox. */
 void
 flow_source_append(FlowSource *source, FlowChunk *chunk, bool stored)
 {
-	FlowSourceTime *time = &source->time;
+	FlowSourceStatus *status = &source->status;
+	FlowSourceTime *time = &status->time;
 
 	if (!time->has_event_time)
 	{
@@ -156,21 +193,25 @@ flow_source_append(FlowSource *source, FlowChunk *chunk, bool stored)
 		if (chunk->nrows > 0)
 			flow_time_raise(&time->greatest, chunk->arrival);
 	}
+	if (!source->timed_by_handler)
+	{
+		chunk->watermark = time->watermark;
+		chunk->greatest = time->greatest;
+		chunk->lag = time->lag;
+		chunk->idle = time->idle;
+	}
 
-	chunk->position = source->position;
+	chunk->position = status->position;
 	chunk->spilled = 0;
-	chunk->watermark = time->watermark;
-	chunk->greatest = time->greatest;
-	chunk->lag = time->lag;
-	chunk->idle = time->idle;
-	chunk->ended = source->ended;
+	chunk->ended = status->ended;
 	if (stored)
 		flow_log_update(source->log, chunk);
 	else
 		flow_log_insert(source->log, chunk);
 
-	source->position = flow_chunk_mark(chunk) + 1;
-	flow_time_raise(&source->arrival, chunk->arrival);
+	status->position = flow_chunk_mark(chunk) + 1;
+	status->is_read = false;
+	flow_time_raise(&status->arrival, chunk->arrival);
 	source->new_messages += chunk->nrows;
 	source->changed = true;
 }

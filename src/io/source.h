@@ -5,11 +5,30 @@
 #ifndef FLOW_SOURCE_H
 #define FLOW_SOURCE_H
 
-#include "base/catalog.h"
 #include "base/plan.h"
 #include "base/watch.h"
 #include "core/watermark.h"
 #include "store/log.h"
+
+/* What flow.log_status says of a source. */
+typedef struct FlowSourceStatus
+{
+	bool opened;
+	bool ended;
+	int64 position; /* of the next chunk */
+	bool is_read;	/* to that position, by all its readers */
+	TimestampTz arrival;
+	TimestampTz scanned_at;
+	FlowSourceTime time;
+
+	/* What the jobs after it wait for; FLOW_TIME_MAX for nothing. */
+	TimestampTz await_event;
+	TimestampTz await_clock;
+
+	/* From its plan, in microseconds; 0 for none. */
+	int64 rescan_every;
+	int64 max_drift;
+} FlowSourceStatus;
 
 typedef struct FlowSource
 {
@@ -25,35 +44,41 @@ typedef struct FlowSource
 	TupleDesc row_desc;
 	int *stored_columns;
 
-	/* The event time is a column, an expression or neither. */
+	/*
+	 * Its rows' event time is a column, an expression or neither.  If it is in the
+	 * rows that a handler emits, then that job keeps "status.time", not the intake.
+	 */
 	char *time_column;
 	Expr *time_expr;
-	TupleDesc timed_desc; /* the stream's columns and then the event time */
+	bool timed_by_handler;
+	Expr *skip_if;
+	TupleDesc timed_desc; /* the stream's columns, the event time and the flags */
 
-	/* What flow.source stores. */
-	bool opened;
-	bool ended;
-	int64 position; /* of the next chunk */
-	TimestampTz arrival;
-	FlowSourceTime time;
+	FlowSourceStatus status;
 	int64 new_messages;
 	bool changed;
-
-	/* What its readers wait for; FLOW_TIME_MAX for nothing. */
-	TimestampTz await_event;
-	TimestampTz await_clock;
 } FlowSource;
+
+static inline bool
+flow_source_is_timed(const FlowSource *source)
+{
+	return source->time_column != NULL || source->time_expr != NULL;
+}
+
+#define flow_source_times(source, batch) (&(batch)->columns[(source)->row_desc->natts])
+#define flow_source_flags(source, batch) ((batch)->columns[(source)->row_desc->natts + 1].values)
+
+extern List *flow_log_statuses(int32 pipeline, const char *kind);
+extern FlowSourceStatus flow_source_status(const FlowRecord *record);
+extern TimestampTz flow_source_drift_limit(const FlowSourceStatus *source, List *all);
+extern TimestampTz flow_source_next_tick(const FlowSourceStatus *status, TimestampTz awaited);
 
 extern FlowSource *flow_source_create(const FlowPipeline *pipeline, const FlowRecord *part,
 									  FlowWatchList *watches);
-extern List *flow_source_statuses(int32 pipeline);
-extern FlowSourceTime flow_source_time(const FlowRecord *status);
-extern void flow_source_load(FlowSource *source, const FlowRecord *status);
 extern void flow_source_store(FlowSource *source);
-
-extern const FlowVector *flow_source_event_times(const FlowSource *source, FlowBatch *batch);
-extern void flow_source_pack_times(const FlowSource *source, FlowChunk *chunk,
-								   const FlowBatch *batch);
+extern void flow_source_evaluate(const FlowSource *source, FlowBatch *batch);
+extern void flow_source_pack_results(const FlowSource *source, FlowChunk *chunk,
+									 const FlowBatch *batch);
 extern void flow_source_append(FlowSource *source, FlowChunk *chunk, bool stored);
 
 #endif /* FLOW_SOURCE_H */

@@ -7,7 +7,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "ops/call.h"
+#include "ops/handler.h"
 #include "ops/row.h"
 #include "store/guard.h"
 #include "store/state.h"
@@ -19,10 +19,48 @@ typedef struct FlowSavepoint
 	SubTransactionId subxact;
 	int nrows;
 	int nrequests;
+	int nstates;
+	FlowSourceTime time;
 	struct FlowSavepoint *outer;
 } FlowSavepoint;
 
+/* What flow.set_state() or flow.clear_state() replaced inside a subtransaction. */
+typedef struct SavedState
+{
+	FlowEntry *entry;
+	bool existed;
+	Datum row;
+} SavedState;
+
+typedef struct NamedThrottle
+{
+	char *name;
+	FlowThrottle *throttle;
+} NamedThrottle;
+
 FlowCall *flow_current_call = NULL;
+
+static void
+roll_back(FlowCall *call, const FlowSavepoint *savepoint)
+{
+	FlowStage *stage = call->stage;
+	MemoryContext caller = MemoryContextSwitchTo(stage->call_context);
+
+	flow_outputs_truncate(stage->outputs, savepoint->nrows);
+	call->nrequests = savepoint->nrequests;
+	if (stage->generator != NULL)
+		*flow_generator_time(stage->generator) = savepoint->time;
+
+	while (list_length(call->saved_states) > savepoint->nstates)
+	{
+		const SavedState *saved = llast(call->saved_states);
+
+		flow_handler_store_state(stage, saved->entry, saved->row, !saved->existed);
+		flow_state_open(stage->store, saved->entry);
+		call->saved_states = list_delete_last(call->saved_states);
+	}
+	MemoryContextSwitchTo(caller);
+}
 
 static void
 call_subxact_callback(SubXactEvent event, SubTransactionId subxact, SubTransactionId parent,
@@ -36,9 +74,11 @@ call_subxact_callback(SubXactEvent event, SubTransactionId subxact, SubTransacti
 
 	if (event == SUBXACT_EVENT_START_SUB)
 	{
-		savepoint = MemoryContextAlloc(call->job_context, sizeof(FlowSavepoint));
-		*savepoint =
-			(FlowSavepoint){subxact, call->outputs->count, call->nrequests, call->savepoint};
+		savepoint = MemoryContextAlloc(call->stage->context, sizeof(FlowSavepoint));
+		*savepoint = (FlowSavepoint){subxact, call->stage->outputs->count, call->nrequests,
+									 list_length(call->saved_states), .outer = call->savepoint};
+		if (call->stage->generator != NULL)
+			savepoint->time = *flow_generator_time(call->stage->generator);
 		call->savepoint = savepoint;
 		return;
 	}
@@ -46,13 +86,26 @@ call_subxact_callback(SubXactEvent event, SubTransactionId subxact, SubTransacti
 	savepoint = call->savepoint;
 	if (savepoint == NULL || savepoint->subxact != subxact)
 		return;
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-	{
-		flow_outputs_truncate(call->outputs, savepoint->nrows);
-		call->nrequests = savepoint->nrequests;
-	}
 	call->savepoint = savepoint->outer;
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		roll_back(call, savepoint);
 	pfree(savepoint);
+}
+
+/* Call before changing a state in a way that a subtransaction's abort must undo. */
+void
+flow_call_save_state(FlowCall *call, FlowEntry *entry)
+{
+	MemoryContext caller;
+	SavedState *saved;
+
+	if (call->savepoint == NULL)
+		return;
+	caller = MemoryContextSwitchTo(call->stage->call_context);
+	saved = palloc(sizeof(SavedState));
+	*saved = (SavedState){entry, entry->exists, flow_handler_state_row(call->stage, entry)};
+	call->saved_states = lappend(call->saved_states, saved);
+	MemoryContextSwitchTo(caller);
 }
 
 void
@@ -69,42 +122,91 @@ flow_call_abandon(void)
 	flow_guarded_table = InvalidOid;
 }
 
+int
+flow_count(FlowCall *call)
+{
+	return call->nitems;
+}
+
+void
+flow_select(FlowCall *call, int index)
+{
+	if (index < -1 || index >= call->nitems)
+		ereport(ERROR, errcode(ERRCODE_ARRAY_SUBSCRIPT_ERROR),
+				errmsg("the index is outside the batch of %d", call->nitems));
+
+	call->item =
+		index >= 0 || call->granularity == FLOW_PER_ITEM ? &call->items[Max(index, 0)] : NULL;
+	call->keyed = call->item || call->granularity == FLOW_PER_BATCH ? call->item : call->items;
+}
+
+/* The current item.  It is an error if there is none. */
+FlowItem *
+flow_call_item(FlowCall *call)
+{
+	if (call->item == NULL && call->nitems == 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("%s has no message, timer or key", call->port->name));
+	if (call->item == NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("a batch has no current message or timer"),
+				errhint("Say which with the \"index\" argument or, in C, flow_select()."));
+	return call->item;
+}
+
+static FlowItem *
+keyed_item(FlowCall *call)
+{
+	return call->keyed ? call->keyed : flow_call_item(call);
+}
+
 const FlowRow *
 flow_message(FlowCall *call)
 {
-	if (unlikely(call->message == NULL))
+	if (unlikely(call->port->kind != FLOW_PORT_INPUT))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("a timer has no message"),
 				errhint("Keep what the timer needs in the key's state."));
-	return call->message_rows[call->message->input->index];
+	return call->port->row;
 }
 
 FlowRow *
 flow_state(FlowCall *call)
 {
-	if (unlikely(call->state_row == NULL))
+	if (unlikely(call->stage->state_row == NULL))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the computation has no state"),
 				errhint("Name a table in the \"state\" argument of flow.add_computation()."));
-	return call->state_row;
+	return call->stage->state_row;
+}
+
+FlowEntry *
+flow_call_state_entry(FlowCall *call)
+{
+	flow_state(call);
+	return keyed_item(call)->entry;
 }
 
 bool
 flow_state_exists(FlowCall *call)
 {
-	return call->state_existed;
+	return keyed_item(call)->state_existed;
 }
 
+/* The handler may go on, and then builds a new state from the defaults. */
 void
 flow_clear_state(FlowCall *call)
 {
-	flow_row_clear_state(flow_state(call));
+	FlowEntry *entry = flow_call_state_entry(call);
+
+	flow_state_clear(call->stage->store, entry);
+	flow_state_open(call->stage->store, entry);
 }
 
 FlowRow *
 flow_output(FlowCall *call, const char *stream)
 {
-	FlowOutput *output = flow_outputs_find(call->outputs, stream);
+	FlowOutput *output = flow_outputs_find(call->stage->outputs, stream);
 
 	if (output->row == NULL)
 		output->row = flow_row_create(call, FLOW_ROW_OUTPUT, output->desc, output->stream);
@@ -113,144 +215,256 @@ flow_output(FlowCall *call, const char *stream)
 }
 
 void
-flow_emit(FlowCall *call, const char *stream, const FlowRow *row)
+flow_emit_with(FlowCall *call, const char *stream, const FlowRow *row,
+			   const FlowEmitOptions *options)
 {
-	flow_row_emit(row, flow_outputs_find(call->outputs, stream));
+	flow_row_emit(row, flow_outputs_find(call->stage->outputs, stream), options);
 }
 
 void
-flow_request_timer(FlowCall *call, FlowTimerAction action, TimestampTz at, TimestampTz event_time)
+flow_emit(FlowCall *call, const char *stream, const FlowRow *row)
 {
-	if (unlikely(call->store == NULL || call->store->timers == NULL))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the computation has no timers"),
-				errhint("Name a handler in the \"on_timer\" argument of flow.add_computation()."));
-	if (unlikely(action <= FLOW_TIMER_SET &&
-				 !(IS_VALID_TIMESTAMP(at) && IS_VALID_TIMESTAMP(event_time))))
-		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
-				errmsg("a timer's time must be finite"));
+	flow_emit_with(call, stream, row, &(FlowEmitOptions){0});
+}
 
+static void
+request_timer(FlowCall *call, FlowTimerRequest request)
+{
 	if (call->nrequests == call->max_requests)
 	{
 		call->requests =
 			repalloc(call->requests, sizeof(FlowTimerRequest) * call->max_requests * 2);
 		call->max_requests *= 2;
 	}
-	call->requests[call->nrequests++] = (FlowTimerRequest){action, {at, event_time}};
+	call->requests[call->nrequests++] = request;
+}
+
+static void
+refuse_timer_stream(const FlowStage *stage, const char *stream)
+{
+	if (stage->op.nalarms == (stage->expiry != NULL))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the computation has no timers"),
+				errhint("Name a handler in the \"on_timer\" argument of flow.add_computation()."));
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			stream ? errmsg("the computation has no timer stream \"%s\"", stream)
+				   : errmsg("the computation has several timer streams"),
+			errhint("Name one that flow.add_timer_stream() has added."));
+}
+
+void
+flow_change_timers(FlowCall *call, FlowTimerAction action, const char *stream, TimestampTz at,
+				   TimestampTz event_time)
+{
+	FlowStage *stage = call->stage;
+	FlowTimerRequest request = {action, stage->default_timers, keyed_item(call), {at, event_time}};
+	bool cancels = action >= FLOW_TIMER_CANCEL;
+	int before = call->nrequests;
+
+	if (unlikely(!cancels && !(IS_VALID_TIMESTAMP(at) && IS_VALID_TIMESTAMP(event_time))))
+		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+				errmsg("a timer's time must be finite"));
+
+	if (likely(stream == NULL && !cancels && request.port != NULL))
+		request_timer(call, request);
+	for (int i = 0; (stream != NULL || cancels) && i < stage->op.nalarms; i++)
+	{
+		request.port = &stage->ports[stage->ninputs + i];
+		if (request.port != stage->expiry &&
+			(stream == NULL || strcmp(stream, request.port->name) == 0))
+			request_timer(call, request);
+	}
+	if (unlikely(call->nrequests == before))
+		refuse_timer_stream(stage, stream);
 }
 
 void
 flow_add_timer(FlowCall *call, TimestampTz at)
 {
-	flow_request_timer(call, FLOW_TIMER_ADD, at, at);
+	flow_change_timers(call, FLOW_TIMER_ADD, NULL, at, at);
 }
 
 void
 flow_add_timer_for(FlowCall *call, TimestampTz at, TimestampTz event_time)
 {
-	flow_request_timer(call, FLOW_TIMER_ADD, at, event_time);
+	flow_change_timers(call, FLOW_TIMER_ADD, NULL, at, event_time);
 }
 
 void
 flow_set_timer(FlowCall *call, TimestampTz at)
 {
-	flow_request_timer(call, FLOW_TIMER_SET, at, at);
+	flow_change_timers(call, FLOW_TIMER_SET, NULL, at, at);
 }
 
 void
 flow_cancel_timer(FlowCall *call, TimestampTz at)
 {
-	flow_request_timer(call, FLOW_TIMER_CANCEL, at, at);
+	flow_change_timers(call, FLOW_TIMER_CANCEL, NULL, at, at);
 }
 
 void
 flow_cancel_timers(FlowCall *call)
 {
-	flow_request_timer(call, FLOW_TIMER_CANCEL_ALL, 0, 0);
+	flow_change_timers(call, FLOW_TIMER_CANCEL_ALL, NULL, 0, 0);
+}
+
+static FlowThrottle *
+find_throttle(FlowStage *stage, const char *name)
+{
+	NamedThrottle *named;
+	MemoryContext caller;
+	ListCell *cell;
+
+	foreach(cell, stage->throttles)
+	{
+		if (strcmp(((NamedThrottle *) lfirst(cell))->name, name) == 0)
+			return ((NamedThrottle *) lfirst(cell))->throttle;
+	}
+
+	if (flow_sql("SELECT FROM flow.part WHERE pipeline = $1 AND kind = 'throttler' AND name = $2",
+				 flow_arg_int32(stage->job->pipeline->id), flow_arg_text(name)) == NIL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("the pipeline has no throttler \"%s\"", name),
+				errhint("Add it with flow.add_throttler()."));
+
+	caller = MemoryContextSwitchTo(stage->context);
+	named = palloc(sizeof(NamedThrottle));
+	*named = (NamedThrottle){pstrdup(name), flow_throttle_create(stage->job->pipeline, name, 0)};
+	stage->throttles = lappend(stage->throttles, named);
+	MemoryContextSwitchTo(caller);
+	return named->throttle;
+}
+
+void
+flow_throttle(FlowCall *call, const char *throttler, double amount)
+{
+	flow_throttle_wait(find_throttle(call->stage, throttler), amount);
+}
+
+void *
+flow_job_data(FlowCall *call, Size size)
+{
+	FlowStage *stage = call->stage;
+
+	if (stage->job_data == NULL)
+	{
+		stage->job_data = MemoryContextAllocZero(stage->context, size);
+		stage->job_data_size = size;
+	}
+	if (size != stage->job_data_size)
+		elog(ERROR, "the job's data has %zu bytes, not %zu", stage->job_data_size, size);
+	return stage->job_data;
+}
+
+MemoryContext
+flow_job_context(FlowCall *call)
+{
+	return call->stage->context;
 }
 
 TimestampTz
 flow_event_time(FlowCall *call)
 {
-	return call->message ? call->message->event_time : call->timer.event_time;
+	return flow_call_item(call)->message.event_time;
 }
 
 TimestampTz
 flow_system_time(FlowCall *call)
 {
-	if (call->message == NULL)
-		return call->system_time;
-	return DatumGetTimestampTz(flow_message_field(call->message, FLOW_FIELD_ARRIVAL));
+	return flow_item_arrival(flow_call_item(call));
 }
 
 TimestampTz
 flow_trigger_time(FlowCall *call)
 {
-	if (call->message != NULL)
+	if (call->port->kind != FLOW_PORT_TIMERS)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("a message has no trigger time"),
 				errhint("Use flow.event_time(), or ask in the on_timer handler."));
-	return call->timer.at;
+	return flow_call_item(call)->trigger_time;
 }
 
-/* Made of what the log holds, so that it is the same whenever the call is repeated. */
+/* Appends the path of an item's id, and returns its origin.  data/message.h explains them. */
+int64
+flow_item_id(const FlowStage *stage, const FlowPort *port, const FlowItem *item, StringInfo path)
+{
+	const FlowMessage *message = &item->message;
+	FlowKey key;
+
+	if (message->input != NULL)
+	{
+		FlowPlace place = flow_place_of(message->batch, message->row);
+
+		if (place.path != NULL)
+			appendBinaryStringInfo(path, VARDATA_ANY(place.path),
+								   (int) VARSIZE_ANY_EXHDR(place.path));
+		return place.origin;
+	}
+
+	key = flow_entry_key(item->entry);
+	appendStringInfo(path, "/%016" INT64_MODIFIER "x", flow_key_fingerprint(stage->key_type, &key));
+	return item->trigger_time;
+}
+
 const char *
 flow_message_id(FlowCall *call)
 {
-	Jsonb *key;
+	StringInfoData path;
+	int64 origin;
 
-	if (call->message != NULL)
-		return psprintf("%s:" INT64_FORMAT, call->message->input->stream,
-						DatumGetInt64(flow_message_field(call->message, FLOW_FIELD_POSITION)));
-
-	key = flow_key(call);
-	return psprintf(FLOW_TIMER_STREAM ":" INT64_FORMAT ":%s", call->timer.at,
-					JsonbToCString(NULL, &key->root, (int) VARSIZE(key)));
+	initStringInfo(&path);
+	origin = flow_item_id(call->stage, call->port, flow_call_item(call), &path);
+	return psprintf("%s:" INT64_FORMAT "%s", call->port->name, origin, path.data);
 }
 
 const char *
 flow_stream_id(FlowCall *call)
 {
-	return call->message ? call->message->input->stream : FLOW_TIMER_STREAM;
+	return call->port->name;
 }
 
 Jsonb *
 flow_key(FlowCall *call)
 {
-	return flow_key_to_jsonb(call->key_type, &call->key);
+	Datum values[FLOW_MAX_KEY_COLUMNS];
+	bool nulls[FLOW_MAX_KEY_COLUMNS];
+	FlowKey key = flow_item_key(call->stage, keyed_item(call), values, nulls);
+
+	return flow_key_to_jsonb(call->stage->key_type, &key);
 }
 
 bool
 flow_is_late(FlowCall *call)
 {
-	return call->message != NULL && call->message->late;
+	return flow_call_item(call)->message.late;
 }
 
-/* A timer is part of a backfill if it fires before that has ended. */
 bool
 flow_is_backfill(FlowCall *call)
 {
-	if (call->message == NULL)
-		return flow_reader_is_backfilling(call->reader);
-	return DatumGetBool(flow_message_field(call->message, FLOW_FIELD_BACKFILL));
+	return flow_item_is_backfill(call->stage, flow_call_item(call));
 }
 
 Jsonb *
 flow_parameters(FlowCall *call)
 {
-	return call->parameters;
+	return call->stage->parameters;
 }
 
 TimestampTz
 flow_watermark(FlowCall *call, const char *stream)
 {
-	if (stream == NULL)
-		return call->reader->clocks.watermark;
+	const FlowStage *stage = call->stage;
 
-	for (int i = 0; i < call->reader->ninputs; i++)
+	if (stream == NULL && stage->generator != NULL)
+		return flow_generator_time(stage->generator)->watermark;
+	if (stream == NULL)
+		return stage->is_fused ? stage->ports[0].input->watermark : stage->job->reader->watermark;
+
+	for (int i = 0; i < stage->ninputs; i++)
 	{
-		if (strcmp(call->reader->inputs[i]->stream, stream) == 0)
-			return call->reader->inputs[i]->watermark;
+		if (strcmp(stage->ports[i].name, stream) == 0)
+			return stage->ports[i].input->watermark;
 	}
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("stream \"%s\" is not an input of the computation", stream),

@@ -1,9 +1,9 @@
 /*
  * handler.c
- *		Calling a user's function for a message or a timer.
+ *		Calling a user's function, whatever its language and signature.
  *
- * The validator has checked signatures, and a function's OID fixes its
- * arguments and result.  All else about it can be replaced.
+ * The validator has chosen it by its arguments.  It may have been replaced since,
+ * so what it takes and returns is worked out, and checked, in each epoch.
  */
 #include "postgres.h"
 
@@ -11,9 +11,11 @@
 #include "catalog/pg_collation.h"
 #include "catalog/pg_language.h"
 #include "data/convert.h"
+#include "funcapi.h"
 #include "miscadmin.h"
 #include "ops/handler.h"
 #include "store/state.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
@@ -48,11 +50,47 @@ load_c_handler(HeapTuple function)
 	return info;
 }
 
+/* Returns false if the function does not fit the port. */
+static bool
+read_signature(FlowHandler *handler, const FlowStage *stage, const FlowPort *port,
+			   Form_pg_proc form)
+{
+	Oid state_type = stage->state_desc ? stage->state_desc->tdtypeid : InvalidOid;
+	Oid item_type = port->kind == FLOW_PORT_INPUT ? port->input->row_desc->tdtypeid : state_type;
+	const Oid *types = form->proargtypes.values;
+	int nitem_args = port->kind == FLOW_PORT_INPUT;
+
+	if (form->pronargs > 0 && OidIsValid(item_type) && get_element_type(types[0]) == item_type)
+	{
+		handler->array_type = types[0];
+		nitem_args = 1;
+	}
+	else if (form->pronargs < nitem_args || (nitem_args == 1 && types[0] != item_type))
+		return false;
+
+	if (form->pronargs == nitem_args + 1 && types[nitem_args] == state_type &&
+		form->prorettype == state_type && !form->proretset)
+		handler->returns = FLOW_RETURNS_STATE;
+	else if (form->pronargs != nitem_args)
+		return false;
+	else
+		handler->returns = form->prorettype == VOIDOID ? FLOW_RETURNS_NOTHING : FLOW_RETURNS_ROWS;
+
+	if (OidIsValid(handler->array_type))
+		handler->granularity =
+			handler->returns == FLOW_RETURNS_STATE ? FLOW_PER_KEY : FLOW_PER_BATCH;
+	if (handler->returns != FLOW_RETURNS_NOTHING &&
+		get_func_result_type(form->oid, NULL, &handler->result_desc) != TYPEFUNC_COMPOSITE)
+		return false;
+	return form->prokind == PROKIND_FUNCTION && !(form->proretset && form->prorettype == VOIDOID) &&
+		   (port->kind != FLOW_PORT_HOOK || (form->pronargs == 0 && form->prorettype == VOIDOID));
+}
+
 FlowHandler *
-flow_handler_prepare(Oid function, bool takes_message, TupleDesc state_desc)
+flow_handler_prepare(const FlowStage *stage, const FlowPort *port)
 {
 	FlowHandler *handler = palloc0(sizeof(FlowHandler));
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(port->function));
 	Form_pg_proc form;
 
 	if (!HeapTupleIsValid(tuple))
@@ -60,22 +98,25 @@ flow_handler_prepare(Oid function, bool takes_message, TupleDesc state_desc)
 				errhint("Create the function again."));
 	form = (Form_pg_proc) GETSTRUCT(tuple);
 
-	if (pg_proc_aclcheck(function, GetUserId(), ACL_EXECUTE) != ACLCHECK_OK)
+	if (pg_proc_aclcheck(port->function, GetUserId(), ACL_EXECUTE) != ACLCHECK_OK)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_FUNCTION, NameStr(form->proname));
 
 	if (form->pronargs == 1 && form->proargtypes.values[0] == INTERNALOID)
-		handler->c_function = load_c_handler(tuple)->function;
+	{
+		const FlowHandlerInfo *info = load_c_handler(tuple);
+
+		handler->c_function = info->function;
+		handler->granularity = info->granularity;
+	}
+	else if (read_signature(handler, stage, port, form))
+	{
+		if (handler->result_desc != NULL)
+			BlessTupleDesc(handler->result_desc);
+		handler->inlined = flow_inline(tuple, handler->result_desc);
+		fmgr_info(port->function, &handler->flinfo);
+		handler->econtext = form->proretset ? CreateStandaloneExprContext() : NULL;
+	}
 	else
-		fmgr_info(function, &handler->flinfo);
-
-	if (state_desc != NULL && form->prorettype == state_desc->tdtypeid)
-		handler->state_desc = state_desc;
-
-	/* A function of the same name may have taken the place of the one that was checked. */
-	if (handler->c_function == NULL &&
-		(form->proretset || form->prokind != PROKIND_FUNCTION ||
-		 (handler->state_desc == NULL && form->prorettype != VOIDOID) ||
-		 form->pronargs != takes_message + (handler->state_desc != NULL)))
 		ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION),
 				errmsg("handler \"%s\" no longer has the signature it was defined with",
 					   NameStr(form->proname)),
@@ -85,42 +126,174 @@ flow_handler_prepare(Oid function, bool takes_message, TupleDesc state_desc)
 	return handler;
 }
 
+/* "handler" may be NULL. */
+void
+flow_handler_finish(FlowHandler *handler)
+{
+	if (handler != NULL && handler->inlined != NULL)
+		flow_inlined_finish(handler->inlined);
+	if (handler != NULL && handler->econtext != NULL)
+		FreeExprContext(handler->econtext, true);
+}
+
+Datum
+flow_handler_state_row(const FlowStage *stage, FlowEntry *entry)
+{
+	return PointerGetDatum(heap_form_tuple(stage->state_desc,
+										   flow_state_values(stage->store, entry),
+										   flow_state_nulls(stage->store, entry))
+							   ->t_data);
+}
+
+/* No row, or one of all NULLs, deletes the state. */
 static void
-store_state(FlowCall *call, TupleDesc desc, Datum state, bool isnull)
+store_state(const FlowStage *stage, FlowEntry *entry, const Datum *values, const bool *nulls)
+{
+	if (values == NULL || memchr(nulls, false, stage->state_desc->natts) == NULL)
+		flow_state_clear(stage->store, entry);
+	else
+	{
+		for (int i = 0; i < stage->state_desc->natts; i++)
+			flow_state_set(stage->store, entry, i, values[i], nulls[i]);
+	}
+}
+
+void
+flow_handler_store_state(const FlowStage *stage, FlowEntry *entry, Datum row, bool isnull)
 {
 	Datum values[MaxHeapAttributeNumber];
 	bool nulls[MaxHeapAttributeNumber];
 
 	if (!isnull)
-		flow_deform_row(state, desc, values, nulls);
-	if (isnull || memchr(nulls, false, desc->natts) == NULL)
+		flow_deform_row(row, stage->state_desc, values, nulls);
+	store_state(stage, entry, isnull ? NULL : values, nulls);
+}
+
+/* A returned row has all the call's items for parents. */
+static FlowOutput *
+begin_emit(FlowCall *call)
+{
+	flow_select(call, -1);
+	return flow_outputs_find(call->stage->outputs, NULL);
+}
+
+/* Takes a row of "result_desc" that the handler returned; "values" is NULL for a NULL. */
+void
+flow_handler_take_row(FlowHandler *handler, FlowCall *call, const Datum *values, const bool *nulls)
+{
+	if (handler->returns == FLOW_RETURNS_STATE)
+		store_state(call->stage, call->items->entry, values, nulls);
+	else if (values != NULL)
+		flow_emit_values(call, begin_emit(call), handler->result_desc, values, nulls,
+						 &(FlowEmitOptions){0});
+}
+
+static void
+take_result(FlowHandler *handler, FlowCall *call, Datum result, bool isnull)
+{
+	if (handler->returns == FLOW_RETURNS_STATE)
+		flow_handler_store_state(call->stage, call->items->entry, result, isnull);
+	else if (handler->returns == FLOW_RETURNS_ROWS && !isnull)
+		flow_emit_datum(call, begin_emit(call), result, &(FlowEmitOptions){0});
+}
+
+static void
+take_stored_rows(FlowHandler *handler, FlowCall *call, Tuplestorestate *rows)
+{
+	TupleTableSlot *row = MakeSingleTupleTableSlot(handler->result_desc, &TTSOpsMinimalTuple);
+
+	while (tuplestore_gettupleslot(rows, true, false, row))
 	{
-		flow_state_clear(call->store, call->entry);
-		return;
+		CHECK_FOR_INTERRUPTS();
+		slot_getallattrs(row);
+		flow_handler_take_row(handler, call, row->tts_values, row->tts_isnull);
 	}
-	for (int i = 0; i < desc->natts; i++)
-		flow_state_set(call->store, call->entry, i, values[i], nulls[i]);
+	ExecDropSingleTupleTableSlot(row);
+	tuplestore_end(rows);
+}
+
+/* A function may return its set a row at a time, or all at once. */
+static void
+call_for_set(FlowHandler *handler, FlowCall *call, FunctionCallInfo fcinfo)
+{
+	ReturnSetInfo set = {.type = T_ReturnSetInfo,
+						 .econtext = handler->econtext,
+						 .expectedDesc = handler->result_desc,
+						 .allowedModes =
+							 SFRM_ValuePerCall | SFRM_Materialize | SFRM_Materialize_Preferred,
+						 .returnMode = SFRM_ValuePerCall};
+
+	handler->econtext->ecxt_per_query_memory = CurrentMemoryContext;
+	fcinfo->resultinfo = (Node *) &set;
+	do
+	{
+		Datum result;
+
+		CHECK_FOR_INTERRUPTS();
+		fcinfo->isnull = false;
+		set.isDone = ExprSingleResult;
+		result = FunctionCallInvoke(fcinfo);
+		if (set.returnMode == SFRM_ValuePerCall && set.isDone != ExprEndResult)
+			take_result(handler, call, result, fcinfo->isnull);
+	} while (set.returnMode == SFRM_ValuePerCall && set.isDone == ExprMultipleResult);
+
+	if (set.setResult != NULL)
+		take_stored_rows(handler, call, set.setResult);
+	ReScanExprContext(handler->econtext);
+	handler->econtext->ecxt_per_query_memory = call->stage->epoch_context;
+}
+
+/* A message, or the state of a timer's or visit's key. */
+static Datum
+item_row(const FlowStage *stage, const FlowItem *item)
+{
+	const FlowMessage *message = &item->message;
+
+	if (message->input == NULL)
+		return flow_handler_state_row(stage, item->entry);
+	return flow_batch_row_datum(message->batch, message->row, message->input->row_desc);
+}
+
+/* Expanded, as a flat array of rows is walked from its start for each subscript. */
+static Datum
+items_array(const FlowHandler *handler, const FlowCall *call)
+{
+	Datum *rows = palloc(call->nitems * sizeof(Datum));
+	ArrayType *flat;
+	Datum expanded;
+
+	for (int i = 0; i < call->nitems; i++)
+		rows[i] = item_row(call->stage, &call->items[i]);
+	flat = construct_array(rows, call->nitems, get_element_type(handler->array_type), -1, false,
+						   TYPALIGN_DOUBLE);
+	expanded = expand_array(PointerGetDatum(flat), CurrentMemoryContext, NULL);
+	deconstruct_expanded_array(DatumGetExpandedArray(expanded));
+	return expanded;
 }
 
 void
-flow_handler_call_fmgr(FlowHandler *handler, FlowCall *call)
+flow_handler_call_sql(FlowHandler *handler, FlowCall *call)
 {
 	LOCAL_FCINFO(fcinfo, 2);
-	const FlowMessage *message = call->message;
 	short nargs = 0;
 	Datum result;
 
-	if (message != NULL)
-		fcinfo->args[nargs++] = (NullableDatum){
-			flow_batch_row_datum(message->batch, message->row, message->input->row_desc)};
-	if (handler->state_desc != NULL)
-		fcinfo->args[nargs++] = (NullableDatum){PointerGetDatum(
-			heap_form_tuple(handler->state_desc, flow_state_values(call->store, call->entry),
-							flow_state_nulls(call->store, call->entry))
-				->t_data)};
-
+	if (OidIsValid(handler->array_type))
+		fcinfo->args[nargs++] = (NullableDatum){items_array(handler, call)};
+	else if (call->port->kind == FLOW_PORT_INPUT)
+		fcinfo->args[nargs++] = (NullableDatum){item_row(call->stage, call->items)};
+	if (handler->returns == FLOW_RETURNS_STATE)
+		fcinfo->args[nargs++] =
+			(NullableDatum){flow_handler_state_row(call->stage, call->items->entry)};
 	InitFunctionCallInfoData(*fcinfo, &handler->flinfo, nargs, DEFAULT_COLLATION_OID, NULL, NULL);
-	result = FunctionCallInvoke(fcinfo);
-	if (handler->state_desc != NULL)
-		store_state(call, handler->state_desc, result, fcinfo->isnull);
+
+	if (handler->inlined != NULL)
+		flow_inlined_call(handler, call, fcinfo->args);
+	else if (handler->econtext != NULL)
+		call_for_set(handler, call, fcinfo);
+	else
+	{
+		result = FunctionCallInvoke(fcinfo);
+		take_result(handler, call, result, fcinfo->isnull);
+	}
 }

@@ -8,10 +8,26 @@
 #include "postgres.h"
 
 #include "data/convert.h"
+#include "data/message.h"
 #include "ops/output.h"
 
+static void
+prepare_output(FlowOutput *output, int nports)
+{
+	ListCell *cell;
+
+	output->sent = palloc0(nports * sizeof(FlowTally));
+	foreach(cell, output->writers)
+	{
+		if (((FlowWriter *) lfirst(cell))->publish != NULL && output->message_desc == NULL)
+			output->message_desc = flow_message_desc(output->desc, NULL);
+	}
+	output->domains = flow_domain_columns(output->desc);
+}
+
+/* "list" is of FlowOutput, each with its stream, descriptor and writers. */
 FlowOutputs *
-flow_outputs_create(List *list)
+flow_outputs_create(List *list, int nports)
 {
 	FlowOutputs *outputs = palloc0(sizeof(FlowOutputs));
 	List *targets = NIL;
@@ -20,14 +36,16 @@ flow_outputs_create(List *list)
 
 	outputs->outputs = list;
 	outputs->capacity = 64;
-	outputs->order = palloc(outputs->capacity * sizeof(FlowOutput *));
+	outputs->pending = palloc(outputs->capacity * sizeof(FlowPendingRow));
 	foreach(output, list)
 	{
+		prepare_output(lfirst(output), nports);
 		foreach(writer, ((FlowOutput *) lfirst(output))->writers)
 		{
 			Oid target = ((FlowWriter *) lfirst(writer))->target;
 
-			outputs->share_target |= list_member_oid(targets, target);
+			outputs->writers = lappend(outputs->writers, lfirst(writer));
+			outputs->share_target |= OidIsValid(target) && list_member_oid(targets, target);
 			targets = lappend_oid(targets, target);
 		}
 	}
@@ -36,14 +54,43 @@ flow_outputs_create(List *list)
 
 /* The current memory context lasts for the epoch. */
 void
-flow_outputs_begin(FlowOutputs *outputs)
+flow_outputs_begin(FlowOutputs *outputs, FlowEpoch *epoch)
 {
 	ListCell *cell;
 
 	outputs->epoch_context = CurrentMemoryContext;
-	outputs->written = 0;
+	outputs->passed_on = 0;
 	foreach(cell, outputs->outputs)
 		((FlowOutput *) lfirst(cell))->converters = NIL;
+	foreach(cell, outputs->writers)
+	{
+		FlowWriter *writer = lfirst(cell);
+
+		if (writer->begin != NULL)
+			writer->begin(writer, epoch);
+	}
+}
+
+/* Is an output that depends on the port full? */
+bool
+flow_outputs_stall(const FlowOutputs *outputs, int port)
+{
+	ListCell *output;
+	ListCell *cell;
+
+	foreach(output, outputs->outputs)
+	{
+		if (!bms_is_member(port, ((FlowOutput *) lfirst(output))->depends_on))
+			continue;
+		foreach(cell, ((FlowOutput *) lfirst(output))->writers)
+		{
+			FlowWriter *writer = lfirst(cell);
+
+			if (writer->is_full != NULL && writer->is_full(writer))
+				return true;
+		}
+	}
+	return false;
 }
 
 /* "stream" may be NULL where there is one output. */
@@ -95,30 +142,36 @@ find_converter(FlowOutputs *outputs, FlowOutput *output, TupleDesc desc)
 	return llast(output->converters);
 }
 
-/* Emits a row that "desc" describes, converted if that is not the stream's type. */
+/* Converts a row to the stream's type.  The result lasts until the next. */
+const FlowConverter *
+flow_output_convert(FlowOutputs *outputs, FlowOutput *output, TupleDesc desc, const Datum *values,
+					const bool *nulls)
+{
+	FlowConverter *converter = find_converter(outputs, output, desc);
+
+	flow_convert(converter, values, nulls);
+	return converter;
+}
+
+/* The row is of the output's "message_desc", if it has one. */
 void
-flow_outputs_add(FlowOutputs *outputs, FlowOutput *output, TupleDesc desc, const Datum *values,
+flow_outputs_add(FlowOutputs *outputs, FlowOutput *output, int port, const Datum *values,
 				 const bool *nulls)
 {
-	if (desc->tdtypeid != output->desc->tdtypeid)
-	{
-		FlowConverter *converter = find_converter(outputs, output, desc);
-
-		flow_convert(converter, values, nulls);
-		values = converter->values;
-		nulls = converter->nulls;
-	}
+	if (unlikely(output->domains != NULL))
+		flow_check_null_domains(output->desc, output->domains, nulls);
 
 	if (unlikely(outputs->count == outputs->capacity))
 	{
-		outputs->order =
-			repalloc_huge(outputs->order, sizeof(FlowOutput *) * outputs->capacity * 2);
+		outputs->pending =
+			repalloc_huge(outputs->pending, sizeof(FlowPendingRow) * outputs->capacity * 2);
 		outputs->capacity *= 2;
 	}
 	if (output->batch == NULL)
-		output->batch = flow_batch_create(outputs->epoch_context, output->desc, 0);
+		output->batch = flow_batch_create(
+			outputs->epoch_context, output->message_desc ? output->message_desc : output->desc, 0);
 	flow_batch_append(output->batch, values, nulls);
-	outputs->order[outputs->count++] = output;
+	outputs->pending[outputs->count++] = (FlowPendingRow){output, port};
 	outputs->full |= flow_batch_is_full(output->batch);
 }
 
@@ -127,11 +180,12 @@ void
 flow_outputs_truncate(FlowOutputs *outputs, int count)
 {
 	while (outputs->count > count)
-		outputs->order[--outputs->count]->batch->nrows--;
+		outputs->pending[--outputs->count].output->batch->nrows--;
 }
 
+/* "in_turn" picks the writers whose order among outputs matters, or the others. */
 static void
-write_rows(FlowOutput *output, int count)
+write_rows(const FlowOutputs *outputs, FlowOutput *output, int first, int count, bool in_turn)
 {
 	ListCell *cell;
 
@@ -139,23 +193,31 @@ write_rows(FlowOutput *output, int count)
 	{
 		FlowWriter *writer = lfirst(cell);
 
-		if (count > 0)
-			writer->write(writer, output->batch, output->nwritten, count);
+		if (count > 0 && in_turn == (outputs->share_target && OidIsValid(writer->target)))
+			writer->write(writer, output->batch, first, count);
 	}
-	output->nwritten += count;
 }
 
 void
 flow_outputs_drain(FlowOutputs *outputs)
 {
+	const FlowPendingRow *pending = outputs->pending;
 	ListCell *cell;
 
-	/* A delete must not overtake the upsert that was emitted before it. */
-	for (int first = 0, next = 1; outputs->share_target && first < outputs->count; next++)
+	/* By runs of one output and port.  A delete must not overtake the upsert before it. */
+	for (int first = 0, next = 1; first < outputs->count; next++)
 	{
-		if (next < outputs->count && outputs->order[next] == outputs->order[first])
+		FlowOutput *output = pending[first].output;
+		FlowTally *sent = &output->sent[pending[first].port];
+
+		if (next < outputs->count && pending[next].output == output &&
+			pending[next].port == pending[first].port)
 			continue;
-		write_rows(outputs->order[first], next - first);
+		write_rows(outputs, output, output->nwritten, next - first, true);
+		sent->messages += next - first;
+		sent->bytes += (int64) flow_batch_size(output->batch, output->desc->natts, output->nwritten,
+											   next - first);
+		output->nwritten += next - first;
 		first = next;
 	}
 
@@ -165,13 +227,44 @@ flow_outputs_drain(FlowOutputs *outputs)
 
 		if (output->batch == NULL)
 			continue;
-		write_rows(output, output->batch->nrows - output->nwritten);
+		write_rows(outputs, output, 0, output->batch->nrows, false);
+		if (output->message_desc != NULL)
+			outputs->passed_on += output->batch->nrows;
 		flow_batch_free(output->batch);
 		output->batch = NULL;
 		output->nwritten = 0;
 	}
-
-	outputs->written += outputs->count;
 	outputs->count = 0;
 	outputs->full = false;
+}
+
+void
+flow_outputs_flush(FlowOutputs *outputs)
+{
+	ListCell *cell;
+
+	flow_outputs_drain(outputs);
+	foreach(cell, outputs->writers)
+	{
+		FlowWriter *writer = lfirst(cell);
+
+		if (writer->flush != NULL)
+			writer->flush(writer);
+	}
+}
+
+/* Returns true if a writer wrote anything. */
+bool
+flow_output_publish(FlowOutput *output, const FlowProgress *progress)
+{
+	bool wrote = false;
+	ListCell *cell;
+
+	foreach(cell, output->writers)
+	{
+		FlowWriter *writer = lfirst(cell);
+
+		wrote |= writer->publish != NULL && writer->publish(writer, progress);
+	}
+	return wrote;
 }

@@ -6,14 +6,25 @@
 #define FLOW_OUTPUT_H
 
 #include "core/epoch.h"
+#include "data/convert.h"
 #include "flow.h"
+
+typedef struct FlowTally
+{
+	int64 messages;
+	int64 bytes;
+} FlowTally;
 
 typedef struct FlowOutput
 {
 	char *stream;
 	TupleDesc desc;
-	List *writers; /* of FlowWriter */
-	FlowRow *row;  /* for C handlers; made when first needed */
+	TupleDesc message_desc; /* if another stage reads it; else its batches are of bare rows */
+	List *writers;			/* of FlowWriter */
+	Bitmapset *depends_on;	/* the stage's ports that may emit to it */
+	Bitmapset *domains;		/* its columns whose NULLs need a check */
+	FlowTally *sent;		/* in this epoch, for each port */
+	FlowRow *row;			/* for C handlers; made when first needed */
 
 	/* These last for an epoch at most. */
 	FlowBatch *batch;
@@ -21,26 +32,38 @@ typedef struct FlowOutput
 	List *converters;
 } FlowOutput;
 
+typedef struct FlowPendingRow
+{
+	FlowOutput *output;
+	int port;
+} FlowPendingRow;
+
 typedef struct FlowOutputs
 {
 	List *outputs;
+	List *writers;	   /* of them all */
 	bool share_target; /* two of them write to the same place */
 	MemoryContext epoch_context;
 
-	/* The output of each pending row, in the order of emission. */
-	FlowOutput **order;
+	FlowPendingRow *pending; /* in the order of emission */
 	int count;
 	int capacity;
 	bool full;
-	int64 written; /* in this epoch */
+	int64 passed_on; /* to other stages, in this epoch */
 } FlowOutputs;
 
-extern FlowOutputs *flow_outputs_create(List *outputs);
-extern void flow_outputs_begin(FlowOutputs *outputs);
+extern FlowOutputs *flow_outputs_create(List *outputs, int nports);
+extern void flow_outputs_begin(FlowOutputs *outputs, FlowEpoch *epoch);
+extern bool flow_outputs_stall(const FlowOutputs *outputs, int port);
 extern FlowOutput *flow_outputs_find(const FlowOutputs *outputs, const char *stream);
-extern void flow_outputs_add(FlowOutputs *outputs, FlowOutput *output, TupleDesc desc,
+extern const FlowConverter *flow_output_convert(FlowOutputs *outputs, FlowOutput *output,
+												TupleDesc desc, const Datum *values,
+												const bool *nulls);
+extern void flow_outputs_add(FlowOutputs *outputs, FlowOutput *output, int port,
 							 const Datum *values, const bool *nulls);
 extern void flow_outputs_truncate(FlowOutputs *outputs, int count);
 extern void flow_outputs_drain(FlowOutputs *outputs);
+extern void flow_outputs_flush(FlowOutputs *outputs);
+extern bool flow_output_publish(FlowOutput *output, const FlowProgress *progress);
 
 #endif /* FLOW_OUTPUT_H */

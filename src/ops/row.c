@@ -40,14 +40,14 @@ struct FlowRow
 FlowRow *
 flow_row_create(FlowCall *call, FlowRowKind kind, TupleDesc desc, const char *name)
 {
-	FlowRow *row = MemoryContextAllocZero(call->job_context, sizeof(FlowRow));
+	FlowRow *row = MemoryContextAllocZero(call->stage->context, sizeof(FlowRow));
 
 	row->call = call;
 	row->kind = kind;
 	row->desc = desc;
 	row->name = name;
-	row->values = MemoryContextAllocZero(call->job_context, desc->natts * sizeof(Datum));
-	row->nulls = MemoryContextAllocZero(call->job_context, desc->natts * sizeof(bool));
+	row->values = MemoryContextAllocZero(call->stage->context, desc->natts * sizeof(Datum));
+	row->nulls = MemoryContextAllocZero(call->stage->context, desc->natts * sizeof(bool));
 	return row;
 }
 
@@ -67,7 +67,7 @@ create_binding(const FlowRow *row, const char *name, Oid type, Binding *next)
 					   row->name, format_type_be(attr->atttypid), format_type_be(type)),
 				errhint("Use the accessor for the column's type."));
 
-	caller = MemoryContextSwitchTo(row->call->job_context);
+	caller = MemoryContextSwitchTo(row->call->stage->context);
 	binding = palloc(sizeof(Binding));
 	*binding = (Binding){name, type, column, NULL, next};
 	if (OidIsValid(type) && row->kind != FLOW_ROW_MESSAGE)
@@ -89,6 +89,12 @@ bind_column(const FlowRow *row, const char *name, Oid type)
 	return *bucket = create_binding(row, name, type, *bucket);
 }
 
+static inline FlowEntry *
+state_entry(FlowCall *call)
+{
+	return likely(call->keyed != NULL) ? call->keyed->entry : flow_call_state_entry(call);
+}
+
 static inline Datum
 read_column(const FlowRow *row, int column, bool *isnull)
 {
@@ -96,15 +102,19 @@ read_column(const FlowRow *row, int column, bool *isnull)
 
 	if (row->kind == FLOW_ROW_MESSAGE)
 	{
-		const FlowVector *vector = &call->message->batch->columns[column];
+		const FlowMessage *message =
+			&(likely(call->item != NULL) ? call->item : flow_call_item(call))->message;
+		const FlowVector *vector = &message->batch->columns[column];
 
-		*isnull = vector->nulls[call->message->row];
-		return vector->values[call->message->row];
+		*isnull = vector->nulls[message->row];
+		return vector->values[message->row];
 	}
 	if (row->kind == FLOW_ROW_STATE)
 	{
-		*isnull = flow_state_nulls(call->store, call->entry)[column];
-		return flow_state_values(call->store, call->entry)[column];
+		FlowEntry *entry = state_entry(call);
+
+		*isnull = flow_state_nulls(call->stage->store, entry)[column];
+		return flow_state_values(call->stage->store, entry)[column];
 	}
 	*isnull = row->nulls[column];
 	return row->values[column];
@@ -147,7 +157,7 @@ static inline void
 write_column(FlowRow *row, int column, Datum value, bool isnull)
 {
 	if (likely(row->kind == FLOW_ROW_STATE))
-		flow_state_set(row->call->store, row->call->entry, column, value, isnull);
+		flow_state_set(row->call->stage->store, state_entry(row->call), column, value, isnull);
 	else if (row->kind == FLOW_ROW_OUTPUT)
 	{
 		row->values[column] = isnull ? 0 : copy_value(row, column, value);
@@ -174,14 +184,6 @@ flow_row_set_null(FlowRow *row, const char *name)
 	write_column(row, bind_column(row, name, InvalidOid)->column, 0, true);
 }
 
-/* The handler may go on, and then builds a new state from the defaults. */
-void
-flow_row_clear_state(FlowRow *row)
-{
-	flow_state_clear(row->call->store, row->call->entry);
-	flow_state_open(row->call->store, row->call->entry);
-}
-
 void
 flow_row_clear_output(FlowRow *row)
 {
@@ -189,9 +191,9 @@ flow_row_clear_output(FlowRow *row)
 }
 
 void
-flow_row_emit(const FlowRow *row, FlowOutput *output)
+flow_row_emit(const FlowRow *row, FlowOutput *output, const FlowEmitOptions *options)
 {
 	for (int i = 0; row->kind != FLOW_ROW_OUTPUT && i < row->desc->natts; i++)
 		row->values[i] = read_column(row, i, &row->nulls[i]);
-	flow_outputs_add(row->call->outputs, output, row->desc, row->values, row->nulls);
+	flow_emit_values(row->call, output, row->desc, row->values, row->nulls, options);
 }

@@ -5,7 +5,7 @@
 #ifndef FLOW_ROW_H
 #define FLOW_ROW_H
 
-#include "ops/call.h"
+#include "ops/stage.h"
 
 typedef enum FlowRowKind
 {
@@ -15,8 +15,8 @@ typedef enum FlowRowKind
 } FlowRowKind;
 
 extern FlowRow *flow_row_create(FlowCall *call, FlowRowKind kind, TupleDesc desc, const char *name);
-extern void flow_row_clear_state(FlowRow *row);
+
 extern void flow_row_clear_output(FlowRow *row);
-extern void flow_row_emit(const FlowRow *row, FlowOutput *output);
+extern void flow_row_emit(const FlowRow *row, FlowOutput *output, const FlowEmitOptions *options);
 
 #endif /* FLOW_ROW_H */

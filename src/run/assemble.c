@@ -9,8 +9,9 @@
 #include "base/catalog.h"
 #include "base/role.h"
 #include "io/sink.h"
-#include "ops/output.h"
-#include "ops/transform.h"
+#include "io/stream.h"
+#include "miscadmin.h"
+#include "ops/stage.h"
 #include "run/assemble.h"
 
 static FlowKeyType *
@@ -33,39 +34,48 @@ assemble_key(const Jsonb *plan)
 	return flow_key_type_create(desc);
 }
 
-static FlowCursor
-read_cursor(const FlowJob *job, int32 source)
+static List *
+assemble_inputs(FlowJob *job, const Jsonb *plan, const FlowKeyType *key_type, FlowKeyRange range)
 {
-	FlowRecord *row = flow_sql_first(
-		"SELECT * FROM flow.cursor WHERE part = $1 AND partition = $2 AND source = $3",
-		flow_arg_int32(job->part), flow_arg_int32(job->partition), flow_arg_int32(source));
-
-	return (FlowCursor){
-		.position = flow_record_int64(row, "position"),
-		.replay_from = flow_record_int64(row, "replay_from"),
-		.releasing = flow_record_bool(row, "releasing"),
-		.released_time = flow_record_time(row, "released_time"),
-		.released_position = flow_record_int64(row, "released_position"),
-	};
-}
-
-static FlowReader *
-assemble_reader(FlowJob *job, const Jsonb *plan, FlowKeyRange range)
-{
-	FlowKeyType *key_type = assemble_key(plan);
 	List *inputs = NIL;
 	ListCell *cell;
 
 	foreach(cell, flow_plan_list(plan, "inputs"))
 	{
-		FlowInput *input = flow_input_create(lfirst(cell), key_type, range, &job->watches);
+		const Jsonb *input_plan = lfirst(cell);
+		FlowInput *input = flow_input_describe(input_plan, &job->watches);
+		const char *kind = flow_plan_bool(input_plan, "is_source") ? "source" : "stream";
 
+		input->key_type = key_type;
+		input->range = range;
 		input->spread = flow_plan_bool(plan, "spread");
-		input->cursor = input->stored = read_cursor(job, input->source);
-		job->follows_clock |= flow_plan_bool(lfirst(cell), "follows_clock");
+		input->throttle =
+			flow_throttle_create(job->pipeline, flow_plan_text(input_plan, "throttler"),
+								 (int32) flow_plan_int(input_plan, "throttler_copy"));
+		flow_cursor_load(&input->cursor, job->part, job->partition,
+						 flow_find_part(job->pipeline, kind, input->stream).id);
+		flow_input_open(input, input_plan, &job->watches);
 		inputs = lappend(inputs, input);
 	}
-	return flow_reader_create(inputs, flow_plan_bool(plan, "in_order"), job->stored.watermark);
+	return inputs;
+}
+
+static List *assemble_outputs(FlowJob *job, const Jsonb *plan);
+
+static FlowWriter *
+assemble_fused(FlowJob *job, const char *name)
+{
+	FlowPart part = flow_find_part(job->pipeline, "computation", name);
+	FlowRoleScope scope =
+		flow_role_enter_owner(job->pipeline->owner, flow_plan_text(part.plan, "search_path"));
+	FlowInput *input =
+		flow_input_describe(linitial(flow_plan_list(part.plan, "inputs")), &job->watches);
+	FlowStage *stage =
+		flow_stage_create(job, &part, list_make1(input), assemble_key(part.plan),
+						  (FlowKeyRange){0, PG_UINT32_MAX}, assemble_outputs(job, part.plan));
+
+	flow_role_leave(scope);
+	return flow_stage_make_writer(stage);
 }
 
 static List *
@@ -73,17 +83,24 @@ assemble_outputs(FlowJob *job, const Jsonb *plan)
 {
 	List *outputs = NIL;
 	ListCell *cell;
-	ListCell *sink;
 
+	check_stack_depth();
 	foreach(cell, flow_plan_list(plan, "outputs"))
 	{
+		const Jsonb *output_plan = lfirst(cell);
 		FlowOutput *output = palloc0(sizeof(FlowOutput));
+		ListCell *reader;
 
-		output->stream = flow_plan_text(lfirst(cell), "stream");
-		output->desc = flow_watch_row_type(&job->watches, flow_plan_type(lfirst(cell), "row_type"));
-		foreach(sink, flow_plan_list(lfirst(cell), "sinks"))
+		output->stream = flow_plan_text(output_plan, "stream");
+		output->desc = flow_watch_row_type(&job->watches, flow_plan_type(output_plan, "row_type"));
+		foreach(reader, flow_plan_list(output_plan, "sinks"))
+			output->writers = lappend(
+				output->writers, flow_sink_create(lfirst(reader), output->desc, &job->watches));
+		foreach(reader, flow_plan_list(output_plan, "fused"))
+			output->writers = lappend(output->writers, assemble_fused(job, lfirst(reader)));
+		if (flow_plan_bool(output_plan, "logged"))
 			output->writers = lappend(output->writers,
-									  flow_sink_create(lfirst(sink), output->desc, &job->watches));
+									  flow_stream_writer_create(job, output->stream, output->desc));
 		outputs = lappend(outputs, output);
 	}
 	return outputs;
@@ -91,22 +108,26 @@ assemble_outputs(FlowJob *job, const Jsonb *plan)
 
 /* The job lives in the current memory context. */
 FlowJob *
-flow_assemble_job(const FlowPipeline *pipeline, int32 part, int32 partition)
+flow_assemble_job(const FlowPipeline *pipeline, int32 id, int32 partition)
 {
 	FlowRecord *row = flow_sql_first("SELECT j.*, p.name, p.plan FROM flow.job j JOIN flow.part p"
 									 " ON p.id = j.part WHERE j.part = $1 AND j.partition = $2",
-									 flow_arg_int32(part), flow_arg_int32(partition));
-	Jsonb *plan = flow_record_jsonb(row, "plan");
+									 flow_arg_int32(id), flow_arg_int32(partition));
+	FlowPart part = {id, flow_record_text(row, "name"), flow_record_jsonb(row, "plan")};
 	FlowKeyRange range = {(uint32) flow_record_int64(row, "lower_key"),
 						  (uint32) (flow_record_int64(row, "upper_key") - 1)};
 	FlowJob *job = palloc0(sizeof(FlowJob));
 	FlowRoleScope scope;
+	FlowKeyType *key_type;
+	List *inputs;
+	FlowStage *stage;
 
 	job->pipeline = pipeline;
-	job->part = part;
+	job->part = id;
 	job->partition = partition;
-	job->name = flow_record_text(row, "name");
-	job->search_path = flow_plan_text(plan, "search_path");
+	job->search_path = flow_plan_text(part.plan, "search_path");
+	job->follows_clock = flow_plan_bool(part.plan, "follows_clock");
+	job->throttle = flow_throttle_create(pipeline, flow_plan_text(part.plan, "throttler"), 0);
 	job->stored = (FlowJobStatus){
 		.watermark = flow_record_time(row, "watermark"),
 		.await_event = flow_record_time(row, "await_event"),
@@ -116,8 +137,14 @@ flow_assemble_job(const FlowPipeline *pipeline, int32 part, int32 partition)
 	};
 
 	scope = flow_role_enter_owner(pipeline->owner, job->search_path);
-	job->reader = assemble_reader(job, plan, range);
-	job->op = flow_transform_create(job, plan, assemble_outputs(job, plan));
+	key_type = assemble_key(part.plan);
+	inputs = assemble_inputs(job, part.plan, key_type, range);
+	job->reader =
+		flow_reader_create(inputs, flow_plan_bool(part.plan, "in_order"), job->stored.watermark);
+	stage =
+		flow_stage_create(job, &part, inputs, key_type, range, assemble_outputs(job, part.plan));
+	flow_stage_make_operator(stage);
+	job->op = &stage->op;
 	flow_role_leave(scope);
 	return job;
 }

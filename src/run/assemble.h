@@ -7,6 +7,6 @@
 
 #include "core/job.h"
 
-extern FlowJob *flow_assemble_job(const FlowPipeline *pipeline, int32 part, int32 partition);
+extern FlowJob *flow_assemble_job(const FlowPipeline *pipeline, int32 id, int32 partition);
 
 #endif /* FLOW_ASSEMBLE_H */

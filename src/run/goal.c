@@ -6,8 +6,9 @@
  * A round has two phases: the intake logs all that was committed before the
  * moment, and then the readers pass the point that the logs had reached.
  *
- * Those readers may leave timers that the clock has already made due, or rows in
- * another source of the pipeline.  Then there is a further round.
+ * Those readers may leave rows in further logs or in a source of the pipeline, or
+ * timers that the clock has already made due.  Then there is another round, up to
+ * as many as could be needed.
  */
 #include "postgres.h"
 
@@ -15,12 +16,13 @@
 #include "run/goal.h"
 #include "utils/snapmgr.h"
 
-typedef struct SourceGoal
+typedef struct LogGoal
 {
-	int32 source;
-	TimestampTz ticket; /* the last in its inbox when the round began */
-	int64 position;		/* the end of its log when the first phase was over */
-} SourceGoal;
+	int32 id;
+	bool is_source;
+	TimestampTz ticket; /* the last in its inbox when the round began; 0 if none matters */
+	int64 position;		/* its end when the first phase was over */
+} LogGoal;
 
 struct FlowGoal
 {
@@ -28,8 +30,8 @@ struct FlowGoal
 	TimestampTz moment;
 	int rounds_left;
 	bool logged; /* the round's first phase is over */
-	int nsources;
-	SourceGoal sources[FLEXIBLE_ARRAY_MEMBER];
+	int nlogs;
+	LogGoal logs[FLEXIBLE_ARRAY_MEMBER];
 };
 
 static void
@@ -37,102 +39,124 @@ begin_round(FlowGoal *goal)
 {
 	goal->logged = false;
 	goal->rounds_left--;
-	for (int i = 0; i < goal->nsources; i++)
-		goal->sources[i].ticket =
-			flow_inbox_last_ticket(flow_log_open(goal->sources[i].source, AccessShareLock));
+	for (LogGoal *log = goal->logs; log < goal->logs + goal->nlogs; log++)
+		log->ticket =
+			log->is_source ? flow_inbox_last_ticket(flow_log_open(log->id, AccessShareLock)) : 0;
 }
 
-/* The moment is now.  The goal holds for as long as the pipeline has the same sources. */
+/* The moment is now.  The goal holds for as long as the pipeline has the same logs. */
 FlowGoal *
 flow_goal_create(int32 pipeline)
 {
-	List *statuses = flow_source_statuses(pipeline);
-	int nsources = list_length(statuses);
-	FlowGoal *goal = palloc0(offsetof(FlowGoal, sources) + nsources * sizeof(SourceGoal));
+	List *records = flow_log_statuses(pipeline, NULL);
+	FlowGoal *goal = palloc0(offsetof(FlowGoal, logs) + list_length(records) * sizeof(LogGoal));
+	int nsources = 0;
+	int depth = 0;
 
 	goal->pipeline = pipeline;
 	goal->moment = GetCurrentTimestamp();
-	goal->nsources = nsources;
-	goal->rounds_left = 2 * nsources;
-	for (int i = 0; i < nsources; i++)
-		goal->sources[i].source = flow_record_int32(list_nth(statuses, i), "id");
+	goal->nlogs = list_length(records);
+	for (int i = 0; i < goal->nlogs; i++)
+	{
+		const FlowRecord *record = list_nth(records, i);
+
+		goal->logs[i].id = flow_record_int32(record, "id");
+		goal->logs[i].is_source = strcmp(flow_record_text(record, "kind"), "source") == 0;
+		nsources += goal->logs[i].is_source;
+		depth = Max(depth, (int) flow_plan_int(flow_record_jsonb(record, "plan"), "depth"));
+	}
+	goal->rounds_left = (nsources + 1) * (depth + 1);
 	begin_round(goal);
 	return goal;
 }
 
-/* Does the source owe its readers a tick for the time up to the moment? */
+/* Does the intake have a tick or a scan to make, for the time up to the moment? */
 static bool
-owes_tick(const FlowGoal *goal, const FlowRecord *status)
+owes_chunk(const FlowGoal *goal, const FlowSourceStatus *status)
 {
-	FlowSourceTime time = flow_source_time(status);
-
-	return !flow_record_bool(status, "ended") &&
-		   flow_watermark_reaches(&time, flow_record_time(status, "await_event")) <= goal->moment;
+	return !status->opened || flow_source_next_tick(status, status->await_event) <= goal->moment ||
+		   (status->rescan_every > 0 &&
+			flow_time_plus(status->scanned_at, status->rescan_every) <= goal->moment);
 }
 
 static bool
-inboxes_are_logged(const FlowGoal *goal)
+inbox_is_logged(const LogGoal *log)
 {
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	bool logged = true;
+	FlowChunk first;
+	bool logged = !flow_inbox_next_transaction(flow_log_open(log->id, AccessShareLock), snapshot, 0,
+											   &first) ||
+				  flow_chunk_ticket(&first) > log->ticket;
 
-	for (int i = 0; logged && i < goal->nsources; i++)
-	{
-		const SourceGoal *source = &goal->sources[i];
-		FlowChunk first;
-
-		logged = source->ticket == 0 ||
-				 !flow_inbox_next_transaction(flow_log_open(source->source, AccessShareLock),
-											  snapshot, 0, &first) ||
-				 flow_chunk_ticket(&first) > source->ticket;
-	}
 	UnregisterSnapshot(snapshot);
 	return logged;
 }
 
-/* Returns false if the sources are not yet all open and ticked. */
-static bool
-note_positions(FlowGoal *goal, List *statuses)
+/* The FlowSourceStatus of each log; NULL for one that is not a source. */
+static List *
+source_statuses(const FlowGoal *goal, List *records)
 {
-	for (int i = 0; i < goal->nsources; i++)
-	{
-		const FlowRecord *status = list_nth(statuses, i);
+	List *statuses = NIL;
 
-		if (!flow_record_bool(status, "opened") || owes_tick(goal, status))
+	for (int i = 0; i < goal->nlogs; i++)
+	{
+		FlowSourceStatus *status =
+			goal->logs[i].is_source ? palloc(sizeof(FlowSourceStatus)) : NULL;
+
+		if (status != NULL)
+			*status = flow_source_status(list_nth(records, i));
+		statuses = lappend(statuses, status);
+	}
+	return statuses;
+}
+
+/* "waiting" has the sources whose inboxes were not yet logged before "records" were read. */
+static bool
+note_positions(FlowGoal *goal, List *records, const Bitmapset *waiting)
+{
+	List *statuses = source_statuses(goal, records);
+	List *sources = list_difference_ptr(statuses, list_make1(NULL));
+
+	for (int i = 0; i < goal->nlogs; i++)
+	{
+		const FlowSourceStatus *status = list_nth(statuses, i);
+
+		/* One that has drifted ahead has gone as far as the watermarks allow. */
+		if (status != NULL && status->time.watermark <= flow_source_drift_limit(status, sources) &&
+			(bms_is_member(i, waiting) || owes_chunk(goal, status)))
 			return false;
-		goal->sources[i].position = flow_record_int64(status, "position");
+		goal->logs[i].position = flow_record_int64(list_nth(records, i), "position");
 	}
 	return true;
 }
 
 static bool
-readers_have_passed(const FlowGoal *goal, List *statuses)
+readers_have_passed(const FlowGoal *goal, List *records)
 {
-	for (int i = 0; i < goal->nsources; i++)
+	for (int i = 0; i < goal->nlogs; i++)
 	{
-		const FlowRecord *status = list_nth(statuses, i);
+		const FlowRecord *record = list_nth(records, i);
 
-		if (flow_record_int64(status, "read_to") < goal->sources[i].position ||
-			flow_record_time(status, "first_clock_timer") <= goal->moment)
+		if (flow_record_int64(record, "read_to") < goal->logs[i].position ||
+			flow_record_time(record, "first_clock_timer") <= goal->moment)
 			return false;
 	}
 	return true;
 }
 
 static bool
-needs_another_round(const FlowGoal *goal, List *statuses)
+needs_another_round(const FlowGoal *goal, List *records)
 {
-	ListCell *cell;
-
-	foreach(cell, statuses)
+	for (int i = 0; i < goal->nlogs; i++)
 	{
-		const FlowRecord *status = lfirst(cell);
-		Jsonb *plan = flow_record_jsonb(status, "plan");
+		const FlowRecord *record = list_nth(records, i);
+		Jsonb *plan = flow_record_jsonb(record, "plan");
+		FlowSourceStatus status = flow_source_status(record);
 
-		if (flow_plan_bool(plan, "fed_by_sink") ||
-			(flow_plan_bool(plan, "follows_clock") &&
-			 (owes_tick(goal, status) ||
-			  flow_record_int64(status, "read_to") < flow_record_int64(status, "position"))))
+		if (!goal->logs[i].is_source ? !status.is_read : owes_chunk(goal, &status))
+			return true;
+		if (flow_plan_bool(plan, "fed_by_sink") || status.max_drift > 0 ||
+			status.rescan_every > 0 || (flow_plan_bool(plan, "follows_clock") && !status.is_read))
 			return true;
 	}
 	return false;
@@ -144,19 +168,23 @@ flow_goal_reached(FlowGoal *goal)
 {
 	for (;;)
 	{
-		List *statuses;
+		Bitmapset *waiting = NULL;
+		List *records;
 
 		/* The inboxes first: a chunk that has left them is in the logs read next. */
-		if (!goal->logged && !inboxes_are_logged(goal))
-			return false;
-		statuses = flow_source_statuses(goal->pipeline);
-		if (list_length(statuses) != goal->nsources)
+		for (int i = 0; !goal->logged && i < goal->nlogs; i++)
+		{
+			if (goal->logs[i].ticket != 0 && !inbox_is_logged(&goal->logs[i]))
+				waiting = bms_add_member(waiting, i);
+		}
+		records = flow_log_statuses(goal->pipeline, NULL);
+		if (list_length(records) != goal->nlogs)
 			return false;
 
-		goal->logged = goal->logged || note_positions(goal, statuses);
-		if (!goal->logged || !readers_have_passed(goal, statuses))
+		goal->logged = goal->logged || note_positions(goal, records, waiting);
+		if (!goal->logged || !readers_have_passed(goal, records))
 			return false;
-		if (goal->rounds_left <= 0 || !needs_another_round(goal, statuses))
+		if (goal->rounds_left <= 0 || !needs_another_round(goal, records))
 			return true;
 		begin_round(goal);
 	}

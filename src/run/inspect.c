@@ -17,6 +17,7 @@
 #include "funcapi.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_coerce.h"
+#include "parser/parse_relation.h"
 #include "utils/builtins.h"
 #include "utils/plancache.h"
 #include "utils/typcache.h"
@@ -64,6 +65,13 @@ flow_query_columns(PG_FUNCTION_ARGS)
 	if (query == NULL || query->commandTag != CMDTAG_SELECT)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("from_query must be one SELECT"));
+	if (isQueryUsingTempRelation(linitial(query->query_list)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("from_query reads a temporary table"),
+				errhint("Workers cannot see it. Use an ordinary table."));
+
+	/* This checks the owner's rights, and reads nothing. */
+	SPI_cursor_close(SPI_cursor_open(NULL, plan, NULL, NULL, true));
 
 	for (int i = 0; i < query->resultDesc->natts; i++)
 	{

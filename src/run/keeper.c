@@ -16,11 +16,15 @@
 #include "storage/lmgr.h"
 #include "utils/snapmgr.h"
 
+/* Logs are trimmed no more often than this. */
+#define TRIM_SPACING USECS_PER_SEC
+
 struct FlowKeeper
 {
 	const FlowPipeline *pipeline;
 	char *state;
 	bool finite;
+	TimestampTz trim_at;
 	FlowGoal *goal; /* for until_idle */
 };
 
@@ -47,25 +51,42 @@ flow_keeper_is_eager(const FlowKeeper *keeper)
 	return keeper->finite || keeper->goal != NULL || strcmp(keeper->state, "working") != 0;
 }
 
-/* Deletes the chunks that no reader needs.  A log that is locked is left for later. */
-void
-flow_trim_logs(int32 pipeline)
+/*
+ * Deletes the chunks that no reader needs and no retention keeps, and returns when
+ * the next of those expires.  A log that is locked is left for later.
+ */
+TimestampTz
+flow_trim_logs(int32 pipeline, TimestampTz now)
 {
+	TimestampTz next = FLOW_TIME_MAX;
 	ListCell *cell;
 
-	foreach(cell, flow_source_statuses(pipeline))
+	foreach(cell, flow_log_statuses(pipeline, NULL))
 	{
-		int32 source = flow_record_int32(lfirst(cell), "id");
+		int32 id = flow_record_int32(lfirst(cell), "id");
+		int64 retention = flow_plan_int(flow_record_jsonb(lfirst(cell), "plan"), "retention");
+		TimestampTz trimmed = FLOW_TIME_MIN;
+		TimestampTz kept;
 		Snapshot snapshot;
 
-		if (!ConditionalLockRelationOid(flow_find_relation(psprintf("log_%d", source)),
+		if (!ConditionalLockRelationOid(flow_find_relation(psprintf("log_%d", id)),
 										RowExclusiveLock))
 			continue;
 		snapshot = RegisterSnapshot(GetLatestSnapshot());
-		flow_log_trim(flow_log_open(source, RowExclusiveLock), snapshot,
-					  flow_record_int64(lfirst(cell), "needed_from"));
+		kept = flow_log_trim(flow_log_open(id, RowExclusiveLock), snapshot,
+							 flow_record_int64(lfirst(cell), "needed_from"),
+							 retention > 0 ? flow_time_minus(now, retention) : FLOW_TIME_MAX,
+							 &trimmed);
 		UnregisterSnapshot(snapshot);
+
+		flow_time_lower(&next, flow_time_plus(kept, retention + TRIM_SPACING));
+		if (trimmed != FLOW_TIME_MIN &&
+			strcmp(flow_record_text(lfirst(cell), "kind"), "source") == 0)
+			flow_sql(
+				"INSERT INTO flow.trimmed AS t VALUES ($1, $2) ON CONFLICT (log) DO UPDATE SET arrival = $2",
+				flow_arg_int32(id), flow_arg_time(trimmed));
 	}
+	return next;
 }
 
 /* The state that the pipeline is ready to enter, or NULL. */
@@ -100,7 +121,15 @@ flow_keeper_epoch(FlowKeeper *keeper, FlowEpoch *epoch)
 		state = next_state(keeper);
 	}
 
-	flow_trim_logs(pipeline->id);
+	/* An eager keeper runs after every epoch, which is too often to go through all the logs. */
+	if (state != NULL || epoch->now >= keeper->trim_at)
+	{
+		epoch->wake_at = flow_trim_logs(pipeline->id, epoch->now);
+		keeper->trim_at = epoch->now + TRIM_SPACING;
+	}
+	else
+		epoch->wake_at = keeper->trim_at;
+
 	if (state != NULL &&
 		flow_sql("SELECT flow.enter_state(id, $3) FROM (SELECT id FROM flow.pipeline"
 				 " WHERE id = $1 AND version = $2 FOR NO KEY UPDATE SKIP LOCKED) p",

@@ -9,7 +9,7 @@
 #include "io/capture.h"
 #include "io/inbox.h"
 #include "miscadmin.h"
-#include "ops/call.h"
+#include "ops/stage.h"
 #include "run/launcher.h"
 #include "run/utility.h"
 #include "store/guard.h"

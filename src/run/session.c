@@ -5,12 +5,12 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "base/settings.h"
+
 #include "commands/trigger.h"
 #include "io/inbox.h"
 #include "io/intake.h"
 #include "miscadmin.h"
-#include "ops/call.h"
+#include "ops/stage.h"
 #include "run/keeper.h"
 #include "run/task.h"
 #include "utils/memutils.h"
@@ -27,11 +27,12 @@ run_task(List *tasks, FlowTask *task, const FlowEpoch *settings)
 	{
 		FlowEpoch epoch = *settings;
 
-		epoch.memory_limit = flow_make_room(tasks, task);
+		flow_task_limit_epoch(task, tasks, &epoch);
 		CommandCounterIncrement();
 		settings->inbox->curcid = GetCurrentCommandId(false);
 		outcome = flow_task_run(task, &epoch);
 		progressed |= epoch.progressed;
+		flow_sleep_past(epoch.not_before);
 	} while (outcome == FLOW_MORE || outcome == FLOW_CHANGED);
 
 	if (outcome == FLOW_STALE)
@@ -62,7 +63,7 @@ run_until_idle(const FlowPipeline *pipeline, FlowEpoch *settings)
 	} while (progressed);
 
 	UnregisterSnapshot(settings->inbox);
-	flow_trim_logs(pipeline->id);
+	flow_trim_logs(pipeline->id, settings->now);
 }
 
 PG_FUNCTION_INFO_V1(flow_run_pipeline);
@@ -74,7 +75,7 @@ flow_run_pipeline(PG_FUNCTION_ARGS)
 		.mock_clock = !PG_ARGISNULL(1),
 		.idle_advance = !PG_ARGISNULL(1),
 		.in_session = true,
-		.max_deliveries = flow_max_rows_per_epoch,
+
 	};
 	MemoryContext context =
 		AllocSetContextCreate(CurTransactionContext, "flow run", ALLOCSET_DEFAULT_SIZES);

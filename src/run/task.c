@@ -22,6 +22,9 @@
 /* Assembly learns which tables it needs only as it opens them, so it has to wait a little. */
 #define ASSEMBLY_LOCK_TIMEOUT "100ms"
 
+/* The share of flow.cache_size that is for held messages. */
+#define HELD_FRACTION 4
+
 /* "record" is a row of flow.pipeline. */
 FlowPipeline *
 flow_pipeline_from_record(const FlowRecord *record)
@@ -33,6 +36,7 @@ flow_pipeline_from_record(const FlowRecord *record)
 	pipeline->owner = flow_record_oid(record, "owner");
 	pipeline->version = flow_record_int64(record, "version");
 	pipeline->workers = flow_record_int32(record, "workers");
+	pipeline->settings = flow_record_jsonb(record, "settings");
 	return pipeline;
 }
 
@@ -44,6 +48,7 @@ flow_task_create(FlowTaskKind kind, const FlowPipeline *pipeline)
 
 	task->kind = kind;
 	task->pipeline = pipeline;
+	task->settings = pipeline->settings;
 	task->part = -pipeline->id;
 	task->partition = kind;
 	task->ordinal = kind == FLOW_TASK_KEEPER ? pipeline->workers - 1 : 0;
@@ -56,10 +61,14 @@ flow_job_tasks(const FlowPipeline *pipeline)
 {
 	List *tasks = NIL;
 	ListCell *cell;
+	ListCell *log;
 
-	foreach(cell, flow_sql("SELECT j.part, j.partition, p.name FROM flow.job j"
-						   " JOIN flow.part p ON p.id = j.part WHERE p.pipeline = $1 ORDER BY 1, 2",
-						   flow_arg_int32(pipeline->id)))
+	foreach(
+		cell,
+		flow_sql(
+			"SELECT j.part, j.partition, p.name, p.plan FROM flow.job j JOIN flow.part p ON p.id = j.part"
+			" WHERE p.pipeline = $1 ORDER BY p.plan -> 'depth', 1, 2",
+			flow_arg_int32(pipeline->id)))
 	{
 		FlowTask *task = flow_task_create(FLOW_TASK_JOB, pipeline);
 
@@ -67,6 +76,10 @@ flow_job_tasks(const FlowPipeline *pipeline)
 		task->partition = flow_record_int32(lfirst(cell), "partition");
 		task->name = flow_record_text(lfirst(cell), "name");
 		task->ordinal = task->part + task->partition;
+		task->settings = flow_plan_object(flow_record_jsonb(lfirst(cell), "plan"), "settings");
+		foreach(log, flow_sql("SELECT log FROM flow.cursor WHERE part = $1 AND partition = $2",
+							  flow_arg_int32(task->part), flow_arg_int32(task->partition)))
+			task->logs = lappend_int(task->logs, flow_record_int32(lfirst(log), "log"));
 		tasks = lappend(tasks, task);
 	}
 	return tasks;
@@ -153,6 +166,8 @@ run_epoch(FlowTask *task, FlowEpoch *epoch)
 
 	if (!take_lease(task, epoch->in_session))
 		return FLOW_BLOCKED;
+	if (!OidIsValid(flow_find_relation("pipeline")))
+		return FLOW_STALE;
 
 	status = flow_sql_first(
 		"SELECT coalesce(j.epoch, 0) AS epoch, j.skip, EXISTS (SELECT FROM flow.failure f"
@@ -211,22 +226,25 @@ flow_task_run(FlowTask *task, FlowEpoch *epoch)
 	return outcome;
 }
 
-static Size
-task_memory(const FlowTask *task)
+int
+flow_task_setting(const FlowTask *task, const char *name, int by_default)
 {
-	return task->kind == FLOW_TASK_JOB && task->job != NULL ? flow_job_memory(task->job) : 0;
+	int64 value = flow_plan_int(task->settings, name);
+
+	return value > 0 ? (int) value : by_default;
 }
 
-/*
- * Returns how much of flow.cache_size the next task may use: all that the others
- * leave, and at least an equal share, for which the largest of them are discarded.
- */
-Size
-flow_make_room(List *tasks, const FlowTask *next)
+static Size
+cache_memory(const FlowTask *task)
 {
-	Size total = (Size) flow_cache_size * 1024;
+	return task->kind == FLOW_TASK_JOB && task->job ? task->job->op->memory(task->job->op) : 0;
+}
 
-	while (next->kind == FLOW_TASK_JOB)
+/* All that the other jobs leave, and at least an equal share, for which the largest give way. */
+static Size
+make_room(List *tasks, const FlowTask *next, Size total)
+{
+	for (;;)
 	{
 		FlowTask *largest = NULL;
 		Size used = 0;
@@ -237,16 +255,45 @@ flow_make_room(List *tasks, const FlowTask *next)
 		{
 			FlowTask *task = lfirst(cell);
 
-			if (task == next || task_memory(task) == 0)
+			if (task == next || cache_memory(task) == 0)
 				continue;
-			used += task_memory(task);
+			used += cache_memory(task);
 			users++;
-			if (largest == NULL || task_memory(task) > task_memory(largest))
+			if (largest == NULL || cache_memory(task) > cache_memory(largest))
 				largest = task;
 		}
 		if (largest == NULL || used <= total - total / users)
 			return total - used;
-		flow_task_discard(largest);
+		largest->job->op->forget(largest->job->op);
 	}
-	return total;
+}
+
+/* Held messages are costly to find again, so a job keeps them, and spills its own. */
+static Size
+share_of_held(List *tasks, const FlowTask *next, Size total)
+{
+	int users = 1;
+	ListCell *cell;
+
+	foreach(cell, tasks)
+	{
+		const FlowTask *task = lfirst(cell);
+
+		users += task != next && task->kind == FLOW_TASK_JOB && task->job &&
+				 flow_reader_memory(task->job->reader) > 0;
+	}
+	return total / users;
+}
+
+/* Sets the limits of a task's next epoch.  "tasks" are all that share the process's memory. */
+void
+flow_task_limit_epoch(const FlowTask *task, List *tasks, FlowEpoch *epoch)
+{
+	Size total = (Size) flow_task_setting(task, "cache_size", flow_cache_size) * 1024;
+
+	epoch->max_deliveries = flow_task_setting(task, "max_rows_per_epoch", flow_max_rows_per_epoch);
+	if (task->kind != FLOW_TASK_JOB)
+		return;
+	epoch->held_limit = share_of_held(tasks, task, total / HELD_FRACTION);
+	epoch->cache_limit = make_room(tasks, task, total - total / HELD_FRACTION);
 }

@@ -21,8 +21,10 @@ typedef struct FlowTask
 	const FlowPipeline *pipeline;
 	int32 part; /* if not a job, these are the negated pipeline and the kind */
 	int32 partition;
-	char *name;	 /* of the job's computation */
-	int ordinal; /* spreads a pipeline's tasks over its workers */
+	char *name;		 /* of the job's computation */
+	int ordinal;	 /* spreads a pipeline's tasks over its workers */
+	List *logs;		 /* the ids of those that a job reads */
+	Jsonb *settings; /* from flow.configure() */
 	MemoryContext parent;
 
 	/* What has been assembled, in a child of "parent"; NULL if nothing. */
@@ -42,6 +44,7 @@ extern List *flow_job_tasks(const FlowPipeline *pipeline);
 extern FlowOutcome flow_task_run(FlowTask *task, FlowEpoch *epoch);
 extern void flow_task_discard(FlowTask *task);
 extern char *flow_task_describe(const FlowTask *task);
-extern Size flow_make_room(List *tasks, const FlowTask *next);
+extern int flow_task_setting(const FlowTask *task, const char *name, int by_default);
+extern void flow_task_limit_epoch(const FlowTask *task, List *tasks, FlowEpoch *epoch);
 
 #endif /* FLOW_TASK_H */

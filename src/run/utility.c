@@ -15,6 +15,7 @@
 #include "catalog/pg_inherits.h"
 #include "commands/dbcommands.h"
 #include "commands/defrem.h"
+#include "commands/extension.h"
 #include "io/capture.h"
 #include "miscadmin.h"
 #include "replication/logicalworker.h"
@@ -97,17 +98,30 @@ check_attached(Oid parent, Oid partition)
 	}
 }
 
+/* A drop would take the logs first, and deadlock with producers, who take them last. */
+static void
+before_drop(const DropStmt *drop)
+{
+	ListCell *cell;
+
+	if (drop->removeType != OBJECT_EXTENSION && drop->removeType != OBJECT_SCHEMA)
+		return;
+	foreach(cell, drop->objects)
+	{
+		if (strcmp(strVal(lfirst(cell)), "flow") != 0 || !superuser() ||
+			!OidIsValid(get_extension_oid("flow", true)))
+			continue;
+		flow_sql("SELECT flow.lock_everything($1)", flow_arg_bool(drop->behavior == DROP_CASCADE));
+		flow_signal_at_commit(FLOW_SIGNAL_CONFIG, 0);
+	}
+}
+
 static void
 after_command(Node *command)
 {
 	if (IsA(command, TransactionStmt) &&
 		castNode(TransactionStmt, command)->kind == TRANS_STMT_COMMIT_PREPARED)
 		flow_signal(MyDatabaseId, FLOW_SIGNAL_CONFIG, 0);
-
-	/* DROP EXTENSION, or a drop that cascades to it. */
-	if (IsA(command, DropStmt) && (castNode(DropStmt, command)->removeType == OBJECT_EXTENSION ||
-								   castNode(DropStmt, command)->removeType == OBJECT_SCHEMA))
-		flow_signal_at_commit(FLOW_SIGNAL_CONFIG, 0);
 
 	if (IsA(command, AlterTableStmt) && castNode(AlterTableStmt, command)->objtype == OBJECT_TABLE)
 	{
@@ -135,6 +149,8 @@ utility_hook(PlannedStmt *statement, const char *query, bool read_only_tree,
 
 	if (OidIsValid(database) && pg_database_ownercheck(database, GetUserId()))
 		flow_stop_workers(database);
+	if (IsA(command, DropStmt))
+		before_drop(castNode(DropStmt, command));
 
 	(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
 		statement, query, read_only_tree, context, params, environment, dest, completion);

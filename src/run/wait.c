@@ -98,7 +98,8 @@ is_over(Wait *wait)
 
 	if (wait->state == NULL && !running)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("pipeline \"%s\" cannot catch up while it is %s", wait->name, state),
+				errmsg("pipeline \"%s\" cannot catch up, as it is %s", wait->name,
+					   strcmp(state, "unknown") == 0 ? "not started" : state),
 				errhint("Call flow.start_pipeline() or flow.run_pipeline()."));
 	if (running && !flow_enabled)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

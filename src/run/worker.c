@@ -15,18 +15,20 @@
 #include "base/signal.h"
 #include "commands/extension.h"
 #include "core/retry.h"
-#include "ops/call.h"
+#include "ops/stage.h"
 #include "pgstat.h"
 #include "run/keeper.h"
 #include "run/launcher.h"
 #include "run/slot.h"
 #include "run/task.h"
+#include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timeout.h"
 
 #define MAX_BLOCKED_DELAY_MS 200L
+#define MIN_LOCK_TIMEOUT_MS 500L
 #define TRIM_DELAY_MS 1000
 #define STATS_DELAY_MS 1000
 
@@ -34,7 +36,7 @@
 typedef struct Duty
 {
 	FlowTask *task;
-	FlowListener work;
+	List *listeners; /* for its work */
 	FlowListener asked_to_retry;
 	TimestampTz wake_at;
 	long blocked_ms;
@@ -56,6 +58,9 @@ static MemoryContext roster_context;
 static List *duties = NIL;
 static List *tasks = NIL;
 
+/* Since this process began. */
+static bool types_may_have_changed = false;
+
 /* Not on the stack, as the timeout handler and error recovery use it. */
 static FlowEpoch epoch;
 static TimeoutId epoch_timeout;
@@ -66,18 +71,40 @@ end_epoch_soon(void)
 	epoch.out_of_time = true;
 }
 
+static void
+listen_for(Duty *duty, FlowSignalKind kind, int32 id)
+{
+	FlowListener *listener = palloc(sizeof(FlowListener));
+
+	*listener = flow_listen(kind, id);
+	duty->listeners = lappend(duty->listeners, listener);
+}
+
 static Duty *
 create_duty(FlowTask *task)
 {
-	static const FlowSignalKind signals[] = {[FLOW_TASK_INTAKE] = FLOW_SIGNAL_INBOX,
-											 [FLOW_TASK_JOB] = FLOW_SIGNAL_LOG,
-											 [FLOW_TASK_KEEPER] = FLOW_SIGNAL_PROGRESS};
 	Duty *duty = palloc0(sizeof(Duty));
+	ListCell *cell;
 
 	duty->task = task;
-	duty->work = flow_listen(signals[task->kind], task->pipeline->id);
 	duty->asked_to_retry = flow_listen(FLOW_SIGNAL_RETRY, task->pipeline->id);
+	if (task->kind != FLOW_TASK_JOB)
+		listen_for(duty, task->kind == FLOW_TASK_INTAKE ? FLOW_SIGNAL_INBOX : FLOW_SIGNAL_PROGRESS,
+				   task->pipeline->id);
+	foreach(cell, task->logs)
+		listen_for(duty, FLOW_SIGNAL_LOG, lfirst_int(cell));
 	return duty;
+}
+
+static bool
+has_heard_of_work(Duty *duty)
+{
+	bool heard = false;
+	ListCell *cell;
+
+	foreach(cell, duty->listeners)
+		heard |= flow_listener_heard(lfirst(cell));
+	return heard;
 }
 
 static Running *
@@ -134,6 +161,7 @@ load_pipelines(Oid owner)
 		current = lappend(current, entry ? entry : create_running(lfirst(cell)));
 	}
 
+	types_may_have_changed |= running != NIL;
 	foreach(cell, running)
 		MemoryContextDelete(((Running *) lfirst(cell))->context);
 	MemoryContextReset(roster_context);
@@ -184,22 +212,34 @@ take_roster(const FlowSlot *slot)
 		flow_slot_finish();
 }
 
+static void
+set_for_transaction(const char *setting, const char *value)
+{
+	set_config_option(setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+}
+
 static FlowOutcome
 run_in_transaction(FlowTask *task)
 {
+	int duration = flow_task_setting(task, "max_epoch_duration", flow_max_epoch_duration);
 	FlowOutcome outcome;
 
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
 	pgstat_report_activity(STATE_RUNNING, flow_task_describe(task));
 
-	/* Losing such a commit loses nothing, and a job's commit flushes it before its own. */
-	if (task->kind == FLOW_TASK_INTAKE)
-		set_config_option("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL,
-						  true, 0, false);
+	/* Losing an intake's commit loses nothing, and a job's commit flushes it before its own. */
+	if (task->kind == FLOW_TASK_INTAKE || flow_plan_bool(task->settings, "at_least_once"))
+		set_for_transaction("synchronous_commit", "off");
+
+	/* A user's row lock must not hold up the worker's other tasks for long. */
+	if (LockTimeout == 0)
+		set_for_transaction(
+			"lock_timeout",
+			psprintf("%d", (int) Min(2L * duration + MIN_LOCK_TIMEOUT_MS, INT_MAX)));
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	enable_timeout_after(epoch_timeout, flow_max_epoch_duration);
+	enable_timeout_after(epoch_timeout, duration);
 	outcome = flow_task_run(task, &epoch);
 	disable_timeout(epoch_timeout, false);
 	PopActiveSnapshot();
@@ -214,14 +254,16 @@ record_failure(const Duty *duty, const ErrorData *error)
 
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
-	if (flow_lock(FLOW_LOCK_PIPELINE, task->pipeline->id, 0, ShareLock, false))
-		flow_sql("SELECT flow.record_failure($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
-				 flow_arg_int32(task->pipeline->id), flow_arg_int64(task->pipeline->version),
-				 flow_arg_int32(task->part), flow_arg_int32(task->partition),
-				 flow_arg_time(epoch.now), flow_arg_text(unpack_sql_state(error->sqlerrcode)),
-				 flow_arg_text(error->message), flow_arg_text(error->detail),
-				 flow_arg_text(error->hint), flow_arg_text(error->context),
-				 flow_arg_text(epoch.description), flow_arg_bool(duty->retry.transient));
+	if (flow_lock(FLOW_LOCK_PIPELINE, task->pipeline->id, 0, ShareLock, false) &&
+		OidIsValid(get_extension_oid("flow", true)))
+		flow_sql(
+			"SELECT flow.record_failure($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+			flow_arg_int32(task->pipeline->id), flow_arg_int64(task->pipeline->version),
+			flow_arg_int32(task->part), flow_arg_int32(task->partition), flow_arg_time(epoch.now),
+			flow_arg_text(unpack_sql_state(error->sqlerrcode)), flow_arg_text(error->message),
+			flow_arg_text(error->detail), flow_arg_text(error->hint), flow_arg_text(error->context),
+			flow_arg_text(epoch.description), flow_arg_text(epoch.unkeyed),
+			flow_arg_bool(duty->retry.transient));
 	flow_signal_at_commit(FLOW_SIGNAL_PROGRESS, task->pipeline->id);
 	PopActiveSnapshot();
 	CommitTransactionCommand();
@@ -267,12 +309,13 @@ schedule(Duty *duty, FlowOutcome outcome)
 		case FLOW_IDLE:
 		case FLOW_MORE:
 			flow_retry_succeeded(&duty->retry, &epoch, outcome);
-			duty->wake_at = outcome == FLOW_MORE ? FLOW_TIME_MIN : epoch.wake_at;
+			duty->wake_at = outcome == FLOW_MORE ? epoch.not_before : epoch.wake_at;
 			break;
 		case FLOW_BLOCKED:
 			duty->wake_at = after_ms(duty->blocked_ms);
 			break;
 		case FLOW_CHANGED:
+			types_may_have_changed = true;
 			duty->wake_at = FLOW_TIME_MIN;
 			break;
 		case FLOW_STALE:
@@ -292,10 +335,10 @@ run_duty(Duty *duty)
 	epoch = (FlowEpoch){
 		.now = GetCurrentTimestamp(),
 		.idle_advance = true,
-		.max_deliveries = Min(flow_retry_limit(&duty->retry), flow_max_rows_per_epoch),
-		.memory_limit = flow_make_room(tasks, duty->task),
 		.notes = notes,
 	};
+	flow_task_limit_epoch(duty->task, tasks, &epoch);
+	epoch.max_deliveries = Min(epoch.max_deliveries, flow_retry_limit(&duty->retry));
 
 	PG_TRY();
 	{
@@ -308,6 +351,9 @@ run_duty(Duty *duty)
 	}
 	PG_END_TRY();
 
+	/* PL/pgSQL keeps a column's old type in its plans for as long as the process lives. */
+	if (error != NULL && error->sqlerrcode == ERRCODE_DATATYPE_MISMATCH && types_may_have_changed)
+		flow_slot_finish();
 	if (error != NULL)
 		record_failure(duty, error);
 	pgstat_report_activity(STATE_IDLE, NULL);
@@ -324,13 +370,13 @@ is_due(Duty *duty)
 
 	if (duty->retry.attempts > 0)
 	{
-		flow_listener_heard(&duty->work);
+		has_heard_of_work(duty);
 		return flow_listener_heard(&duty->asked_to_retry) || due;
 	}
 	if (!lazy)
-		return flow_listener_heard(&duty->work) || due;
+		return has_heard_of_work(duty) || due;
 
-	if ((due || duty->wake_at == FLOW_TIME_MAX) && flow_listener_heard(&duty->work) && !due)
+	if ((due || duty->wake_at > after_ms(TRIM_DELAY_MS)) && has_heard_of_work(duty) && !due)
 		duty->wake_at = after_ms(TRIM_DELAY_MS);
 	return due;
 }
@@ -340,6 +386,7 @@ flow_worker_main(Datum arg)
 {
 	const FlowSlot *slot = flow_slot_attach(arg);
 	FlowListener config = flow_listen(FLOW_SIGNAL_CONFIG, 0);
+	TimestampTz stats_at = FLOW_TIME_MAX;
 
 	roster_context = AllocSetContextCreate(TopMemoryContext, "flow roster", ALLOCSET_SMALL_SIZES);
 	epoch.notes = AllocSetContextCreate(TopMemoryContext, "flow failure", ALLOCSET_SMALL_SIZES);
@@ -370,8 +417,14 @@ flow_worker_main(Datum arg)
 		}
 
 		/* Without statistics, autovacuum would never come to the tables. */
-		if (pgstat_report_stat(false) > 0)
-			flow_time_lower(&wake_at, after_ms(STATS_DELAY_MS));
+		if (stats_at <= GetCurrentTimestamp())
+		{
+			pgstat_report_stat(true);
+			stats_at = FLOW_TIME_MAX;
+		}
+		else if (ran && stats_at == FLOW_TIME_MAX)
+			stats_at = after_ms(STATS_DELAY_MS);
+		flow_time_lower(&wake_at, stats_at);
 
 		/* An epoch may have reset the latch, so look once more after any. */
 		if (!ran)

@@ -10,6 +10,7 @@
 #include "base/compat.h"
 #include "base/expression.h"
 #include "base/time.h"
+#include "data/compute.h"
 #include "data/pack.h"
 #include "rewrite/rewriteHandler.h"
 #include "store/log.h"
@@ -31,6 +32,10 @@ enum
 	COL_WATERMARK,
 	COL_WATERMARKS,
 	COL_UNREAD_FROM,
+	COL_FLAGS,
+	COL_ORIGINS,
+	COL_PATHS,
+	COL_CONTINUES,
 	COL_IDLE,
 	COL_ENDED,
 	HEADER_COLUMNS
@@ -153,7 +158,7 @@ fill_with_default(FlowBatch *batch, TupleDesc row_desc, int column)
 	expr = build_column_default(rel, column + 1);
 	relation_close(rel, NoLock);
 	if (expr != NULL)
-		flow_batch_compute(batch, column, (Expr *) expr, row_desc);
+		flow_compute(batch, column, (Expr *) expr, row_desc);
 }
 
 /*
@@ -197,6 +202,10 @@ flow_chunk_to_tuple(const FlowLog *log, const FlowChunk *chunk)
 	values[COL_WATERMARK] = TimestampTzGetDatum(chunk->watermark);
 	values[COL_WATERMARKS] = chunk->watermarks;
 	values[COL_UNREAD_FROM] = TimestampTzGetDatum(chunk->unread_from);
+	values[COL_FLAGS] = chunk->flags;
+	values[COL_ORIGINS] = chunk->origins;
+	values[COL_PATHS] = chunk->paths;
+	values[COL_CONTINUES] = BoolGetDatum(chunk->continues);
 	values[COL_IDLE] = BoolGetDatum(chunk->idle);
 	values[COL_ENDED] = BoolGetDatum(chunk->ended);
 	if (chunk->arrays != NULL)
@@ -235,6 +244,10 @@ flow_chunk_from_tuple(const FlowLog *log, HeapTuple tuple, FlowChunk *chunk)
 		.watermarks = values[COL_WATERMARKS],
 		.backfill = !nulls[COL_UNREAD_FROM],
 		.unread_from = DatumGetTimestampTz(values[COL_UNREAD_FROM]),
+		.flags = values[COL_FLAGS],
+		.origins = values[COL_ORIGINS],
+		.paths = values[COL_PATHS],
+		.continues = DatumGetBool(values[COL_CONTINUES]),
 		.idle = DatumGetBool(values[COL_IDLE]),
 		.ended = DatumGetBool(values[COL_ENDED]),
 		.arrays = &values[HEADER_COLUMNS],

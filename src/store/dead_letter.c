@@ -26,6 +26,7 @@ flow_dead_letter_add(const FlowDeadLetter *letter)
 		TimestampTzGetDatum(letter->event_time),
 		CStringGetTextDatum(letter->error),
 		TimestampTzGetDatum(GetCurrentTimestamp()),
+		CStringGetTextDatum(letter->message_id),
 	};
 	bool nulls[lengthof(values)] = {
 		[5] = letter->message == NULL, [6] = letter->event_time == DT_NOBEGIN};

@@ -13,6 +13,7 @@ typedef struct FlowDeadLetter
 	int32 pipeline;
 	const char *computation;
 	const char *stream;
+	const char *message_id;
 	Jsonb *key;
 	Jsonb *message; /* NULL for a timer */
 	TimestampTz event_time;

@@ -52,7 +52,7 @@ entry_has_key(const FlowKeyType *type, const void *stored, const FlowKey *key)
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
-/* The caller then attaches a state table, a timer table or both. */
+/* The caller then attaches a state table and timer tables, if it has any. */
 FlowStore *
 flow_store_create(const FlowKeyType *key_type, FlowKeyRange range)
 {
@@ -88,16 +88,14 @@ flow_store_begin(FlowStore *store, Snapshot snapshot, Size memory_limit)
 
 	if (store->state != NULL)
 		stale |= !flow_state_begin(store);
-	if (store->timers != NULL)
-		stale |= !flow_timers_begin(store);
+	stale |= !flow_timers_begin(store);
 	if (stale || flow_store_memory(store) > memory_limit)
 		flow_store_forget(store);
 	if (store->entries != NULL)
 		return;
 
 	store->entries = entries_create(store->cache, 64, unconstify(FlowKeyType *, store->key_type));
-	if (store->timers != NULL)
-		flow_timers_restart(store);
+	flow_timers_restart(store);
 	if (store->state != NULL)
 		flow_state_restart(store);
 }
@@ -107,15 +105,18 @@ Datum
 flow_store_keep(FlowStore *store, Datum value, Form_pg_attribute attr)
 {
 	struct varlena *stored = (struct varlena *) DatumGetPointer(value);
+	struct varlena *plain = stored;
 	MemoryContext caller;
 
 	if (attr->attbyval)
 		return value;
 
 	if (attr->attlen == -1 && (VARATT_IS_EXTERNAL(stored) || VARATT_IS_COMPRESSED(stored)))
-		value = PointerGetDatum(detoast_attr(stored));
+		plain = detoast_attr(stored);
 	caller = MemoryContextSwitchTo(store->cache);
-	value = datumCopy(value, false, attr->attlen);
+	value = datumCopy(PointerGetDatum(plain), false, attr->attlen);
+	if (plain != stored)
+		pfree(plain);
 	MemoryContextSwitchTo(caller);
 	return value;
 }
@@ -154,9 +155,17 @@ flow_store_find(FlowStore *store, const FlowKey *key)
 	entry = bucket->entry = create_entry(store, key);
 	if (store->state != NULL)
 		flow_state_load(store, entry);
-	if (store->timers != NULL)
-		flow_timers_load(store, entry);
+	flow_timers_load(store, entry);
 	return entry;
+}
+
+/* NULL if the key is not in the cache. */
+FlowEntry *
+flow_store_cached(FlowStore *store, const FlowKey *key)
+{
+	Bucket *bucket = entries_lookup_hash(store->entries, key, key->hash);
+
+	return bucket ? bucket->entry : NULL;
 }
 
 /*
@@ -168,9 +177,9 @@ flow_store_release(FlowStore *store, FlowEntry *entry)
 {
 	FlowKey key = flow_entry_key(entry);
 
-	if (entry->exists || entry->timers != NULL || ItemPointerIsValid(&entry->state_tid) ||
-		(store->state != NULL && !flow_state_all_cached(store)) ||
-		(store->timers != NULL && !flow_timers_all_cached(store)))
+	if (entry->exists || entry->last_item != 0 || entry->timers != NULL ||
+		ItemPointerIsValid(&entry->state_tid) ||
+		(store->state != NULL && !flow_state_all_cached(store)) || !flow_timers_all_cached(store))
 		return;
 
 	entries_delete(store->entries, &key);
@@ -192,8 +201,7 @@ flow_store_flush(FlowStore *store)
 {
 	if (store->state != NULL)
 		flow_state_write_back(store);
-	if (store->timers != NULL)
-		flow_timers_write_back(store);
+	flow_timers_write_back(store);
 
 	while (!dlist_is_empty(&store->dirty))
 	{

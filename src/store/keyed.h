@@ -23,7 +23,8 @@ typedef struct FlowEntry
 	bool listed;		/* in the store's dirty list */
 	ItemPointerData state_tid;
 	dlist_node dirty;
-	FlowKeyTimers *timers; /* NULL if none is pending or stored */
+	int last_item;		   /* in the batch being gathered, from 1; while not 0 the entry is kept */
+	FlowKeyTimers *timers; /* one for each timer stream with any, pending or stored */
 
 	/* The key's columns, then the state's.  The NULL flags follow the values. */
 	bool *nulls;
@@ -34,8 +35,8 @@ typedef struct FlowStore
 {
 	const FlowKeyType *key_type;
 	FlowKeyRange range;
-	FlowStateTable *state;	/* NULL if the computation has none */
-	FlowTimerTable *timers; /* likewise */
+	FlowStateTable *state; /* NULL if the computation has none */
+	List *timer_tables;
 	int nvalues;
 
 	MemoryContext cache; /* the entries and all they point to */
@@ -51,6 +52,7 @@ typedef struct FlowStore
 extern FlowStore *flow_store_create(const FlowKeyType *key_type, FlowKeyRange range);
 extern void flow_store_begin(FlowStore *store, Snapshot snapshot, Size memory_limit);
 extern FlowEntry *flow_store_find(FlowStore *store, const FlowKey *key);
+extern FlowEntry *flow_store_cached(FlowStore *store, const FlowKey *key);
 extern void flow_store_release(FlowStore *store, FlowEntry *entry);
 extern void flow_store_flush(FlowStore *store);
 extern void flow_store_forget(FlowStore *store);

@@ -10,10 +10,12 @@
 #include "access/heapam.h"
 #include "access/stratnum.h"
 #include "base/compat.h"
+#include "base/shmem.h"
 #include "catalog/indexing.h"
 #include "miscadmin.h"
 #include "store/log.h"
 #include "utils/fmgroids.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 typedef struct LogScan
@@ -130,19 +132,62 @@ flow_log_delete(const FlowLog *log, FlowChunk *chunk)
 	table_close(rel, NoLock);
 }
 
-/* Not by TRUNCATE, which would empty the log for a pg_dump that has begun. */
-void
-flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before)
+/*
+ * Deletes the chunks before a position, up to the first that arrived at or after
+ * "keep_from", whose arrival it returns; FLOW_TIME_MAX if there is none.  Not by
+ * TRUNCATE, which would empty the log for a pg_dump that has begun.
+ */
+TimestampTz
+flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before, TimestampTz keep_from,
+			  TimestampTz *last_trimmed)
 {
 	Relation rel = table_open(log->relid, RowExclusiveLock);
 	LogScan scan = begin_scan(log, snapshot, 0, before - 1);
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "flow chunk", ALLOCSET_DEFAULT_SIZES);
+	TimestampTz kept = FLOW_TIME_MAX;
 	HeapTuple tuple;
 
-	while ((tuple = systable_getnext_ordered(scan.scan, ForwardScanDirection)) != NULL)
+	while (kept == FLOW_TIME_MAX &&
+		   (tuple = systable_getnext_ordered(scan.scan, ForwardScanDirection)) != NULL)
 	{
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+		FlowChunk chunk;
+
 		CHECK_FOR_INTERRUPTS();
-		CatalogTupleDelete(rel, &tuple->t_self);
+		flow_chunk_from_tuple(log, tuple, &chunk);
+		if (keep_from != FLOW_TIME_MAX && chunk.arrival >= keep_from)
+			kept = chunk.arrival;
+		else
+		{
+			CatalogTupleDelete(rel, &chunk.tid);
+			if (chunk.nrows > 0)
+				flow_time_raise(last_trimmed, chunk.arrival);
+		}
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
 	}
+	MemoryContextDelete(scratch);
 	end_scan(scan);
 	table_close(rel, NoLock);
+	return kept;
+}
+
+/* Puts a chunk in the inbox under a new ticket, where no reader looks. */
+void
+flow_log_stage(const FlowLog *log, FlowChunk *chunk)
+{
+	chunk->position = flow_inbox_position(flow_next_ticket(0));
+	flow_log_insert(log, chunk);
+}
+
+/* Reads back a chunk that this transaction staged. */
+FlowChunk
+flow_log_staged(const FlowLog *log, int64 position)
+{
+	FlowChunk chunk;
+
+	if (!flow_log_fetch(log, SnapshotSelf, position, &chunk))
+		elog(ERROR, "a staged chunk is missing");
+	return chunk;
 }

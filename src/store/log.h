@@ -1,10 +1,13 @@
 /*
  * log.h
- *		A source's table of chunks: its inbox and its log.
+ *		A stored stream's table of chunks: its inbox and its log.
  *
  * Producers write chunks under a negated ticket; those are the inbox.  The
  * intake gives each a position from 0 up, and so appends it to the log, by an
  * UPDATE that leaves its toasted arrays where they are.
+ *
+ * A computation's stream has a log too.  Its jobs stage chunks in the inbox, and
+ * append them as they commit.
  *
  * A chunk takes a position for each row and one more for its mark, at which the
  * header's watermark takes effect.  The next chunk follows with no gap.
@@ -47,7 +50,13 @@ typedef struct FlowChunk
 	bool backfill;
 	TimestampTz unread_from;
 
-	bool idle; /* never had a row, and holds no reader back */
+	/* These three are only where some row needs them; data/message.h says what they hold. */
+	Datum flags;
+	Datum origins;
+	Datum paths;
+
+	bool continues; /* the next chunk is of the same transaction or backfill */
+	bool idle;		/* never had a row, and holds no reader back */
 	bool ended;
 
 	Datum *arrays; /* one for each data column of the table; NULL if no rows */
@@ -100,8 +109,11 @@ extern bool flow_inbox_next_transaction(const FlowLog *log, Snapshot snapshot, T
 extern TimestampTz flow_inbox_last_ticket(const FlowLog *log);
 
 extern void flow_log_insert(const FlowLog *log, FlowChunk *chunk);
+extern void flow_log_stage(const FlowLog *log, FlowChunk *chunk);
+extern FlowChunk flow_log_staged(const FlowLog *log, int64 position);
 extern void flow_log_update(const FlowLog *log, FlowChunk *chunk);
 extern void flow_log_delete(const FlowLog *log, FlowChunk *chunk);
-extern void flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before);
+extern TimestampTz flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before,
+								 TimestampTz keep_from, TimestampTz *last_trimmed);
 
 #endif /* FLOW_LOG_H */

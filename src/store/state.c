@@ -10,7 +10,9 @@
 
 #include "access/table.h"
 #include "access/tableam.h"
+#include "base/expression.h"
 #include "base/role.h"
+#include "data/convert.h"
 #include "miscadmin.h"
 #include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
@@ -42,6 +44,8 @@ struct FlowStateTable
 	StateColumn *columns;
 	int key_attributes[FLOW_MAX_KEY_COLUMNS];
 	bool has_generated;
+	bool key_only; /* it has no other column, so to keep a state is to make it */
+	bool too_big;  /* to be read whole, as was found by trying */
 
 	/* What the cached rows and ctids were read from. */
 	Oid file;
@@ -62,6 +66,7 @@ flow_state_attach(FlowStore *store, Oid relid, TupleDesc desc)
 	FlowStateTable *table = palloc0(sizeof(FlowStateTable));
 	TupleDesc key_desc = store->key_type->desc;
 	Relation rel = table_open(relid, NoLock);
+	int ncolumns = 0;
 
 	table->relid = relid;
 	table->desc = desc;
@@ -75,15 +80,20 @@ flow_state_attach(FlowStore *store, Oid relid, TupleDesc desc)
 		if (!attr->attisdropped)
 			column->default_expr = expression_planner((Expr *) build_column_default(rel, i + 1));
 		table->has_generated |= attr->attgenerated != '\0';
+		ncolumns += !attr->attisdropped;
 	}
 	for (int i = 0; i < key_desc->natts; i++)
 	{
-		table->key_attributes[i] =
-			get_attnum(relid, NameStr(TupleDescAttr(key_desc, i)->attname)) - 1;
+		Form_pg_attribute key = TupleDescAttr(key_desc, i);
+
+		table->key_attributes[i] = flow_require_column(desc, NameStr(key->attname));
+		if (TupleDescAttr(desc, table->key_attributes[i])->atttypid != key->atttypid)
+			elog(ERROR, "the key of state table \"%s\" has changed", RelationGetRelationName(rel));
 		table->columns[table->key_attributes[i]].key_column = i;
 	}
 	table_close(rel, NoLock);
 
+	table->key_only = ncolumns == key_desc->natts;
 	store->state = table;
 	store->nvalues += desc->natts;
 }
@@ -131,15 +141,16 @@ put_value(FlowStore *store, FlowEntry *entry, int column, Datum value, bool isnu
 	*stored_null = isnull;
 }
 
-/* The key of a stored row.  It may allocate in the current memory context. */
-static FlowKey
-key_of_row(const FlowStore *store, const TupleTableSlot *row, Datum *values, bool *nulls)
+/* A state's key, but for its hash.  It may allocate in the current memory context. */
+FlowKey
+flow_state_key(const FlowStore *store, const Datum *row, const bool *row_nulls, Datum *values,
+			   bool *nulls)
 {
 	for (int i = 0; i < store->key_type->ncolumns; i++)
 	{
-		values[i] = row->tts_values[store->state->key_attributes[i]];
-		nulls[i] = false;
-		if (TupleDescAttr(store->key_type->desc, i)->attlen == -1)
+		values[i] = row[store->state->key_attributes[i]];
+		nulls[i] = row_nulls[store->state->key_attributes[i]];
+		if (!nulls[i] && TupleDescAttr(store->key_type->desc, i)->attlen == -1)
 			values[i] = PointerGetDatum(PG_DETOAST_DATUM_PACKED(values[i]));
 	}
 	return (FlowKey){values, nulls, 0};
@@ -178,9 +189,8 @@ flow_state_restart(FlowStore *store)
 	TableScanDesc scan;
 	TupleTableSlot *row;
 
-	table->all_cached =
-		store->key_type->ncolumns == 0 ||
-		RelationGetNumberOfBlocks(rel) <= Min(PRELOAD_BLOCKS, store->memory_limit / BLCKSZ / 16);
+	table->all_cached = store->key_type->ncolumns == 0 ||
+						(!table->too_big && RelationGetNumberOfBlocks(rel) <= PRELOAD_BLOCKS);
 	if (!table->all_cached)
 	{
 		table_close(rel, NoLock);
@@ -189,7 +199,7 @@ flow_state_restart(FlowStore *store)
 
 	scan = table_beginscan(rel, store->snapshot, 0, NULL);
 	row = table->preloading = table_slot_create(rel, NULL);
-	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
+	while (table->all_cached && table_scan_getnextslot(scan, ForwardScanDirection, row))
 	{
 		Datum values[FLOW_MAX_KEY_COLUMNS];
 		bool nulls[FLOW_MAX_KEY_COLUMNS];
@@ -197,7 +207,7 @@ flow_state_restart(FlowStore *store)
 
 		CHECK_FOR_INTERRUPTS();
 		slot_getallattrs(row);
-		key = key_of_row(store, row, values, nulls);
+		key = flow_state_key(store, row->tts_values, row->tts_isnull, values, nulls);
 		key.hash = flow_key_hash(store->key_type, values, nulls);
 		if (flow_key_in_range(store->range, key.hash) &&
 			!ItemPointerEquals(&flow_store_find(store, &key)->state_tid, &row->tts_tid))
@@ -205,6 +215,10 @@ flow_state_restart(FlowStore *store)
 					errmsg("state table \"%s\" has more than one row for a key",
 						   RelationGetRelationName(rel)),
 					errhint("A computation with no group_by keeps one row. Delete the others."));
+
+		table->too_big =
+			store->key_type->ncolumns > 0 && flow_store_memory(store) > store->memory_limit / 2;
+		table->all_cached = !table->too_big;
 	}
 	table->preloading = NULL;
 	ExecDropSingleTupleTableSlot(row);
@@ -218,19 +232,11 @@ begin_probe(FlowStore *store)
 	FlowStateTable *table = store->state;
 	MemoryContext caller = MemoryContextSwitchTo(store->epoch_context);
 	Relation rel = table_open(table->relid, NoLock);
-	Relation index;
 
 	table->probe = flow_probe_begin(table->relid, flow_primary_key_index(rel), store->snapshot,
 									store->key_type->ncolumns);
-	index = table->probe->index;
 	for (int i = 0; i < store->key_type->ncolumns; i++)
-	{
-		Oid equals = get_opfamily_member(index->rd_opfamily[i], index->rd_opcintype[i],
-										 index->rd_opcintype[i], BTEqualStrategyNumber);
-
-		ScanKeyEntryInitialize(&table->scan_keys[i], 0, (AttrNumber) (i + 1), BTEqualStrategyNumber,
-							   InvalidOid, index->rd_indcollation[i], get_opcode(equals), 0);
-	}
+		flow_probe_key(table->probe, &table->scan_keys[i], i, BTEqualStrategyNumber, 0);
 	table_close(rel, NoLock);
 	MemoryContextSwitchTo(caller);
 }
@@ -367,15 +373,16 @@ flow_state_set(FlowStore *store, FlowEntry *entry, int column, Datum value, bool
 	if (store->state->columns[column].key_column >= 0)
 	{
 		check_key_unchanged(store, entry, column, value, isnull);
-		return;
+		if (entry->exists || !store->state->key_only)
+			return;
 	}
-
-	if (isnull == flow_state_nulls(store, entry)[column] &&
-		(isnull || value == stored ||
-		 (!attr->attbyval && datum_image_eq(value, stored, false, attr->attlen))))
+	else if (isnull == flow_state_nulls(store, entry)[column] &&
+			 (isnull || value == stored ||
+			  (!attr->attbyval && datum_image_eq(value, stored, false, attr->attlen))))
 		return;
+	else
+		put_value(store, entry, column, value, isnull);
 
-	put_value(store, entry, column, value, isnull);
 	entry->exists = entry->state_changed = true;
 	flow_store_mark_dirty(store, entry);
 }
@@ -401,7 +408,7 @@ check_stored_row(FlowStore *store, FlowTableWriter *writer, FlowEntry *entry)
 
 	if (row != NULL)
 	{
-		FlowKey key = key_of_row(store, row, values, nulls);
+		FlowKey key = flow_state_key(store, row->tts_values, row->tts_isnull, values, nulls);
 
 		if (flow_key_equal(store->key_type, &key, entry->values, entry->nulls))
 			return;
@@ -411,17 +418,6 @@ check_stored_row(FlowStore *store, FlowTableWriter *writer, FlowEntry *entry)
 				   RelationGetRelationName(writer->rel)));
 }
 
-/* A NULL that no handler replaced has not been through its domain's checks. */
-static void
-check_null_domains(FlowStore *store, FlowEntry *entry, const Bitmapset *domains)
-{
-	for (int i = -1; (i = bms_next_member(domains, i)) >= 0;)
-	{
-		if (flow_state_nulls(store, entry)[i])
-			domain_check(0, true, TupleDescAttr(store->state->desc, i)->atttypid, NULL, NULL);
-	}
-}
-
 static void
 write_states(FlowStore *store)
 {
@@ -429,19 +425,13 @@ write_states(FlowStore *store)
 	FlowTableWriter *writer = flow_table_writer_begin(table->relid);
 	TriggerDesc *triggers = writer->rel->trigdesc;
 	MemoryContext caller;
-	Bitmapset *domains = NULL;
+	Bitmapset *domains = flow_domain_columns(table->desc);
 	dlist_iter iter;
 
 	/* Such a trigger may store something else, so have the next epoch read it. */
 	if (triggers != NULL && (triggers->trig_insert_before_row || triggers->trig_update_before_row ||
 							 triggers->trig_delete_before_row))
 		table->file = InvalidOid;
-
-	for (int i = 0; i < table->desc->natts; i++)
-	{
-		if (get_typtype(TupleDescAttr(table->desc, i)->atttypid) == TYPTYPE_DOMAIN)
-			domains = bms_add_member(domains, i);
-	}
 
 	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
 	dlist_foreach(iter, &store->dirty)
@@ -455,7 +445,7 @@ write_states(FlowStore *store)
 			if (stored)
 				check_stored_row(store, writer, entry);
 			if (entry->exists)
-				check_null_domains(store, entry, domains);
+				flow_check_null_domains(table->desc, domains, flow_state_nulls(store, entry));
 			flow_table_write(writer, &entry->state_tid,
 							 entry->exists ? flow_state_values(store, entry) : NULL,
 							 flow_state_nulls(store, entry));

@@ -15,6 +15,7 @@
 #include "commands/trigger.h"
 #include "storage/bufmgr.h"
 #include "store/table.h"
+#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 FlowIndexProbe *
@@ -27,6 +28,20 @@ flow_probe_begin(Oid relid, Oid index, Snapshot snapshot, int nkeys)
 	probe->scan = flow_index_beginscan(probe->rel, probe->index, snapshot, nkeys);
 	probe->slot = table_slot_create(probe->rel, NULL);
 	return probe;
+}
+
+/* Sets a scan key on a column of a btree, with the index's own operator and collation. */
+void
+flow_probe_key(const FlowIndexProbe *probe, ScanKey key, int column, StrategyNumber strategy,
+			   Datum value)
+{
+	Relation index = probe->index;
+	Oid type = index->rd_opcintype[column];
+
+	ScanKeyEntryInitialize(
+		key, 0, (AttrNumber) (column + 1), strategy, InvalidOid, index->rd_indcollation[column],
+		get_opcode(get_opfamily_member(index->rd_opfamily[column], type, type, (int16) strategy)),
+		value);
 }
 
 void

@@ -36,6 +36,8 @@ typedef struct FlowTableWriter
 } FlowTableWriter;
 
 extern FlowIndexProbe *flow_probe_begin(Oid relid, Oid index, Snapshot snapshot, int nkeys);
+extern void flow_probe_key(const FlowIndexProbe *probe, ScanKey key, int column,
+						   StrategyNumber strategy, Datum value);
 extern void flow_probe_seek(FlowIndexProbe *probe, ScanKey keys);
 extern bool flow_probe_next(FlowIndexProbe *probe);
 extern void flow_probe_end(FlowIndexProbe *probe);

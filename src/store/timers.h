@@ -15,16 +15,17 @@ typedef struct FlowTimer
 	TimestampTz event_time;
 } FlowTimer;
 
-extern void flow_timers_add(FlowStore *store, FlowEntry *entry, FlowTimer timer);
-extern void flow_timers_set(FlowStore *store, FlowEntry *entry, FlowTimer timer);
-extern void flow_timers_cancel(FlowStore *store, FlowEntry *entry, TimestampTz at);
-extern void flow_timers_cancel_all(FlowStore *store, FlowEntry *entry);
-extern TimestampTz flow_timers_last(const FlowEntry *entry);
-extern TimestampTz flow_timers_due(FlowStore *store);
-extern FlowEntry *flow_timers_take(FlowStore *store, TimestampTz clock, FlowTimer *timer);
+extern FlowTimerTable *flow_timers_attach(FlowStore *store, int32 id, FlowWatchList *watches);
+extern void flow_timers_add(FlowTimerTable *table, FlowEntry *entry, FlowTimer timer);
+extern void flow_timers_set(FlowTimerTable *table, FlowEntry *entry, FlowTimer timer);
+extern void flow_timers_cancel(FlowTimerTable *table, FlowEntry *entry, TimestampTz at);
+extern void flow_timers_cancel_all(FlowTimerTable *table, FlowEntry *entry);
+extern TimestampTz flow_timers_last(const FlowTimerTable *table, const FlowEntry *entry);
+extern TimestampTz flow_timers_due(const FlowTimerTable *table);
+extern FlowEntry *flow_timers_first(FlowTimerTable *table, TimestampTz clock, FlowTimer *timer);
+extern TimestampTz flow_timers_least_event_time(const FlowTimerTable *table);
 
-/* For the keyed store. */
-extern void flow_timers_attach(FlowStore *store, int32 part, FlowWatchList *watches);
+/* For the keyed store; each covers all its timer tables. */
 extern bool flow_timers_begin(FlowStore *store);
 extern void flow_timers_restart(FlowStore *store);
 extern bool flow_timers_all_cached(const FlowStore *store);

@@ -165,7 +165,7 @@ c_not_a_handler(PG_FUNCTION_ARGS)
 
 /* As if built against another flow.h. */
 extern PGDLLEXPORT const FlowHandlerInfo flow_handler_c_other_version;
-const FlowHandlerInfo flow_handler_c_other_version = {FLOW_API_VERSION + 1, NULL};
+const FlowHandlerInfo flow_handler_c_other_version = {FLOW_API_VERSION + 1};
 
 PG_FUNCTION_INFO_V1(c_other_version);
 Datum

@@ -67,7 +67,7 @@ scenario 'a parallel backfill that is about to commit is discarded' => sub {
 		SELECT flow.start_pipeline('sessions'), flow.pause_pipeline('sessions');
 		CALL flow.wait('sessions', 'paused');
 		SQL
-	open_session('BEGIN; SELECT FROM flow.source FOR NO KEY UPDATE');
+	open_session('BEGIN; SELECT FROM flow.log FOR NO KEY UPDATE');
 	sql("SELECT flow.start_pipeline('sessions')");
 	await("SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'transactionid'");
 

@@ -35,7 +35,7 @@ scenario 'logs are trimmed' => sub {
 	add_clicks(30_000);
 	sql("CALL flow.wait('counts')");
 	add_clicks(1);
-	my $log = sql('SELECT flow.log_name(id) FROM flow.source');
+	my $log = sql('SELECT flow.log_name(id) FROM flow.log');
 	eventually(qq{SELECT sum("#rows") FROM $log}, 1, 'down to the last chunk');
 	counts_are_right('trimmed');
 };

@@ -29,7 +29,8 @@ foreach my $page ('README.md', glob 'docs/*.md')
 	{
 		my ($fails, $sql, $expected) = ($1, $2, $3);
 		my $name = "$page, block " . ++$blocks;
-		my ($status, $output, $errors) = $node->psql($database, "\\pset format aligned\n\\t off\n$sql");
+		my ($status, $output, $errors) =
+		  $node->psql($database, "\\pset format aligned\n\\t off\n$sql");
 
 		is($status != 0, defined $fails, "$name ends as it should") or diag $errors;
 		next if !defined $expected;

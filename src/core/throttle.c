@@ -1,0 +1,134 @@
+/*
+ * throttle.c
+ *		Rate limits that all workers share.
+ *
+ * A token bucket is kept as the time at which it will be full again.  Nothing of
+ * it is stored, so a restart fills it.
+ */
+#include "postgres.h"
+
+#include "base/shmem.h"
+#include "core/throttle.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+
+/* A throttled job waits for several tokens, so as not to commit for each. */
+#define MAX_GATHERING_US 50000.0
+
+struct FlowThrottle
+{
+	FlowBucket identity;
+	double token_us; /* the time in which one token comes */
+	double burst;
+	FlowBucket *bucket; /* where it was last found */
+};
+
+/* Jobs with the same "copy" share a bucket.  "name" may be NULL, for no throttle. */
+FlowThrottle *
+flow_throttle_create(const FlowPipeline *pipeline, const char *name, int32 copy)
+{
+	FlowThrottle *throttle;
+	FlowPart part;
+
+	if (name == NULL)
+		return NULL;
+	part = flow_find_part(pipeline, "throttler", name);
+	throttle = palloc(sizeof(FlowThrottle));
+	throttle->identity = (FlowBucket){MyDatabaseId, part.id, copy, 0};
+	throttle->token_us = USECS_PER_SEC / flow_plan_float(part.plan, "rate");
+	throttle->burst = flow_plan_float(part.plan, "burst");
+	throttle->bucket = flow_shared->buckets;
+	return throttle;
+}
+
+static bool
+is_bucket_of(const FlowBucket *bucket, const FlowThrottle *throttle)
+{
+	return bucket->throttler == throttle->identity.throttler &&
+		   bucket->copy == throttle->identity.copy && bucket->database == MyDatabaseId;
+}
+
+static FlowBucket *
+find_bucket(FlowThrottle *throttle, double now)
+{
+	FlowBucket *unused = NULL;
+
+	Assert(LWLockHeldByMe(flow_shared->bucket_lock));
+	if (is_bucket_of(throttle->bucket, throttle))
+		return throttle->bucket;
+
+	for (FlowBucket *bucket = flow_shared->buckets;
+		 bucket < flow_shared->buckets + FLOW_MAX_BUCKETS; bucket++)
+	{
+		if (is_bucket_of(bucket, throttle))
+			return throttle->bucket = bucket;
+		if (bucket->full_at <= now && (unused == NULL || bucket->full_at < unused->full_at))
+			unused = bucket;
+	}
+	if (unused == NULL)
+		ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("more than %d throttlers are in use at once", FLOW_MAX_BUCKETS));
+	*unused = throttle->identity;
+	return throttle->bucket = unused;
+}
+
+/* Returns the microseconds until the tokens are there.  They are taken if so, or "on_credit". */
+static double
+take_tokens(FlowThrottle *throttle, double amount, bool on_credit)
+{
+	double now = (double) (GetCurrentTimestamp() - PgStartTime);
+	FlowBucket *bucket;
+	double full_at;
+	double delay;
+
+	LWLockAcquire(flow_shared->bucket_lock, LW_EXCLUSIVE);
+	bucket = find_bucket(throttle, now);
+	full_at = Max(bucket->full_at, now) + amount * throttle->token_us;
+	delay = full_at - now - throttle->burst * throttle->token_us - 0.5;
+	if (delay <= 0 || on_credit)
+		bucket->full_at = full_at;
+	LWLockRelease(flow_shared->bucket_lock);
+	return delay;
+}
+
+/* Takes a token and returns 0, or returns when to try again. */
+TimestampTz
+flow_throttle_try(FlowThrottle *throttle)
+{
+	double delay = take_tokens(throttle, 1, false);
+
+	if (delay <= 0)
+		return 0;
+	delay += Min((throttle->burst - 1) * throttle->token_us / 2, MAX_GATHERING_US);
+	return GetCurrentTimestamp() + (int64) delay + 1;
+}
+
+void
+flow_throttle_refund(FlowThrottle *throttle)
+{
+	take_tokens(throttle, -1, true);
+}
+
+void
+flow_sleep_past(TimestampTz time)
+{
+	long timeout;
+
+	while ((timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), time)) > 0)
+	{
+		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout,
+				  PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+void
+flow_throttle_wait(FlowThrottle *throttle, double amount)
+{
+	if (!(amount >= 0 && amount * throttle->token_us <= (double) USECS_PER_DAY))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("cannot wait for %g tokens", amount),
+				errhint("Ask for no less than 0, and no more than the throttler gives in a day."));
+	flow_sleep_past(GetCurrentTimestamp() + (int64) take_tokens(throttle, amount, true));
+}

@@ -1,0 +1,213 @@
+/*
+ * emit.c
+ *		Giving an emitted row its metadata, from its parents.
+ */
+#include "postgres.h"
+
+#include "ops/stage.h"
+#include "utils/builtins.h"
+#include "utils/typcache.h"
+
+#define MAX_ID_SUFFIX 1000
+
+static inline void
+add_parent(FlowLineage *lineage, FlowItem *parent)
+{
+	/* A late parent's children are late too, though the watermark may not have got there. */
+	TimestampTz on_time_from =
+		Max(parent->on_time_from,
+			parent->message.late ? parent->message.event_time + 1 : FLOW_TIME_MIN);
+
+	if (lineage->first == NULL)
+		lineage->first = parent;
+	flow_time_lower(&lineage->event_time, parent->message.event_time);
+	flow_time_lower(&lineage->arrival, flow_item_arrival(parent));
+	flow_time_lower(&lineage->on_time_from, on_time_from);
+}
+
+static inline FlowLineage
+find_lineage(FlowCall *call, const FlowEmitOptions *options)
+{
+	FlowLineage lineage = {NULL, FLOW_TIME_MAX, FLOW_TIME_MAX, FLOW_TIME_MAX};
+
+	if (options->nparents > 0)
+	{
+		for (int i = 0; i < options->nparents; i++)
+			add_parent(&lineage, &call->items[options->parents[i]]);
+	}
+	else if (call->item != NULL)
+		add_parent(&lineage, call->item);
+	else
+	{
+		/* Once for the call, not for each row. */
+		for (int i = 0; call->lineage.first == NULL && i < call->nitems; i++)
+			add_parent(&lineage, &call->items[i]);
+		if (call->lineage.first == NULL)
+			call->lineage = lineage;
+		lineage = call->lineage;
+	}
+	return lineage;
+}
+
+/* The parent's path, and a step that says which of its children this is. */
+static int64
+build_path(FlowCall *call, FlowItem *parent, const char *suffix, StringInfo path)
+{
+	char digits[MAXINT8LEN + 1];
+	int64 origin;
+
+	path->len = VARHDRSZ;
+	origin = flow_item_id(call->stage, call->port, parent, path);
+	appendStringInfoCharMacro(path, '/');
+	if (call->port->index > 0)
+	{
+		appendBinaryStringInfo(path, digits, pg_ltoa(call->port->index, digits));
+		appendStringInfoCharMacro(path, '.');
+	}
+
+	if (suffix == NULL)
+		appendBinaryStringInfo(path, digits, pg_ltoa(parent->emitted++, digits));
+	else
+	{
+		/* Escaped, so that no suffix looks like a number or a further step. */
+		appendStringInfoCharMacro(path, '=');
+		for (const char *c = suffix; *c != '\0'; c++)
+		{
+			if (*c == '/' || *c == '%')
+				appendStringInfo(path, "%%%02X", *c);
+			else
+				appendStringInfoCharMacro(path, *c);
+		}
+	}
+	SET_VARSIZE(path->data, path->len);
+	return origin;
+}
+
+static void
+add_message(FlowCall *call, FlowOutput *output, const Datum *row, const bool *row_nulls,
+			const FlowLineage *lineage, const char *id_suffix)
+{
+	FlowStage *stage = call->stage;
+	int ncolumns = output->desc->natts;
+	Datum values[MaxTupleAttributeNumber];
+	bool nulls[MaxTupleAttributeNumber];
+	Datum *fields = &values[ncolumns];
+
+	memcpy(values, row, ncolumns * sizeof(Datum));
+	memcpy(nulls, row_nulls, ncolumns * sizeof(bool));
+	memset(&nulls[ncolumns], false, FLOW_FIELDS);
+
+	fields[FLOW_FIELD_EVENT_TIME] = TimestampTzGetDatum(lineage->event_time);
+	fields[FLOW_FIELD_ARRIVAL] = TimestampTzGetDatum(lineage->arrival);
+	fields[FLOW_FIELD_WATERMARK] = TimestampTzGetDatum(lineage->on_time_from);
+	fields[FLOW_FIELD_POSITION] = fields[FLOW_FIELD_HASH] = 0;
+	fields[FLOW_FIELD_FLAGS] =
+		Int16GetDatum((lineage->event_time < lineage->on_time_from ? FLOW_FLAG_LATE : 0) |
+					  (flow_item_is_backfill(stage, lineage->first) ? FLOW_FLAG_BACKFILL : 0));
+	fields[FLOW_FIELD_ORIGIN] =
+		Int64GetDatum(build_path(call, lineage->first, id_suffix, &stage->path));
+	fields[FLOW_FIELD_PATH] = PointerGetDatum(stage->path.data);
+	flow_outputs_add(stage->outputs, output, call->port->index, values, nulls);
+}
+
+static void
+refuse_port(const FlowCall *call, const FlowOutput *output)
+{
+	if (call->port->kind == FLOW_PORT_HOOK)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("%s cannot emit", call->port->name), errhint("Write to a table with SQL."));
+	if (call->stage->is_swift && call->port->kind != FLOW_PORT_INPUT)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a Swift computation cannot emit from a timer or a visit"),
+				errhint("Use mode => 'transform'."));
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("stream \"%s\" does not depend on \"%s\"", output->stream, call->port->name),
+			errhint("Emit to it only from the streams in its depends_on."));
+}
+
+static void
+check_options(const FlowCall *call, const FlowEmitOptions *options)
+{
+	for (int i = 0; i < options->nparents; i++)
+	{
+		if (options->parents[i] < 0 || options->parents[i] >= call->nitems)
+			ereport(ERROR, errcode(ERRCODE_ARRAY_SUBSCRIPT_ERROR),
+					errmsg("a parent is outside the batch of %d", call->nitems));
+	}
+	if (options->has_event_time && call->stage->generator != NULL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("the source's event_time says what a row's event time is"),
+				errhint("Leave it out of the emit."));
+	if (options->has_event_time && !IS_VALID_TIMESTAMP(options->event_time))
+		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+				errmsg("an event time must be finite"));
+	if (options->id_suffix != NULL &&
+		(options->id_suffix[0] == '\0' || strlen(options->id_suffix) > MAX_ID_SUFFIX))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("id_suffix must have from 1 to %d bytes", MAX_ID_SUFFIX),
+				errhint("Use flow.payload_hash() for a long one."));
+}
+
+/* Emits a row that "desc" describes, converted if that is not the stream's type. */
+void
+flow_emit_values(FlowCall *call, FlowOutput *output, TupleDesc desc, const Datum *values,
+				 const bool *nulls, const FlowEmitOptions *options)
+{
+	FlowStage *stage = call->stage;
+	FlowLineage lineage;
+
+	if (unlikely(!bms_is_member(call->port->index, output->depends_on)))
+		refuse_port(call, output);
+	check_options(call, options);
+
+	if (desc->tdtypeid != output->desc->tdtypeid)
+	{
+		const FlowConverter *converted =
+			flow_output_convert(stage->outputs, output, desc, values, nulls);
+
+		values = converted->values;
+		nulls = converted->nulls;
+	}
+
+	/* A sink has no use for metadata. */
+	if (output->message_desc == NULL && stage->generator == NULL)
+	{
+		if (!options->hidden)
+			flow_outputs_add(stage->outputs, output, call->port->index, values, nulls);
+		return;
+	}
+
+	lineage = find_lineage(call, options);
+	if (options->has_event_time)
+		lineage.event_time = options->event_time;
+	if (stage->generator != NULL)
+	{
+		lineage.on_time_from = flow_generator_time(stage->generator)->watermark;
+		lineage.event_time = flow_generator_observe(stage->generator, output, values, nulls,
+													&lineage.first->message);
+	}
+
+	if (options->hidden)
+		return;
+	if (output->message_desc != NULL)
+		add_message(call, output, values, nulls, &lineage, options->id_suffix);
+	else
+		flow_outputs_add(stage->outputs, output, call->port->index, values, nulls);
+}
+
+/* The same, for a composite value. */
+void
+flow_emit_datum(FlowCall *call, FlowOutput *output, Datum datum, const FlowEmitOptions *options)
+{
+	HeapTupleHeader row = DatumGetHeapTupleHeader(datum);
+	Oid type = HeapTupleHeaderGetTypeId(row);
+	TupleDesc desc = type == output->desc->tdtypeid
+						 ? output->desc
+						 : lookup_rowtype_tupdesc(type, HeapTupleHeaderGetTypMod(row));
+	Datum values[MaxTupleAttributeNumber];
+	bool nulls[MaxTupleAttributeNumber];
+
+	flow_deform_row(PointerGetDatum(row), desc, values, nulls);
+	flow_emit_values(call, output, desc, values, nulls, options);
+	ReleaseTupleDesc(desc);
+}

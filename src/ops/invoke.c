@@ -1,0 +1,336 @@
+/*
+ * invoke.c
+ *		Taking messages, timers and visits to their handlers.
+ *
+ * A per-item handler is called at once.  For a key or batch handler, items are
+ * gathered until there are enough, another port has one, or the job settles them.
+ * Each call runs in a memory context that is reset after it.
+ */
+#include "postgres.h"
+
+#include "ops/handler.h"
+#include "ops/stage.h"
+#include "store/guard.h"
+#include "store/state.h"
+#include "utils/memutils.h"
+
+#define MAX_GATHERED 4096
+
+#define SCREENED_FLAGS (FLOW_FLAG_SKIPPED | FLOW_FLAG_UNKEYED | FLOW_FLAG_FAILED_AT_SOURCE)
+
+static void
+call_error_context(void *arg)
+{
+	FlowCall *call = arg;
+
+	if (call->port->kind == FLOW_PORT_HOOK)
+		errcontext("%s", call->port->name);
+	else if (call->nitems > 1)
+		errcontext("batch of %d from stream \"%s\"", call->nitems, call->port->name);
+	else if (call->port->kind == FLOW_PORT_INPUT)
+	{
+		call->item = call->items;
+		errcontext("message %s", flow_message_id(call));
+	}
+	else if (call->port->kind == FLOW_PORT_TIMERS)
+		errcontext("timer for %s", timestamptz_to_str(call->items->trigger_time));
+	else
+		errcontext("visit");
+}
+
+static inline MemoryContext
+enter_call(FlowStage *stage, FlowPort *port, FlowGranularity granularity, FlowItem *items,
+		   int nitems)
+{
+	FlowCall *call = &stage->call;
+
+	call->port = port;
+	call->granularity = granularity;
+	call->items = items;
+	call->nitems = nitems;
+	call->lineage.first = NULL;
+	call->item = granularity == FLOW_PER_ITEM ? items : NULL;
+	call->keyed = granularity == FLOW_PER_BATCH ? NULL : items;
+
+	stage->error_context = (ErrorContextCallback){error_context_stack, call_error_context, call};
+	error_context_stack = &stage->error_context;
+	return MemoryContextSwitchTo(stage->call_context);
+}
+
+static inline void
+leave_call(FlowStage *stage, MemoryContext caller)
+{
+	error_context_stack = stage->error_context.previous;
+	MemoryContextSwitchTo(caller);
+	if (!stage->call_context->isReset || stage->call_context->firstchild != NULL)
+		MemoryContextReset(stage->call_context);
+}
+
+static pg_noinline void
+prepare_handler(FlowStage *stage, FlowPort *port)
+{
+	MemoryContext caller = MemoryContextSwitchTo(stage->epoch_context);
+
+	flow_epoch_uses_function(port->function);
+	flow_guarded_table = stage->state_table;
+	port->handler = flow_handler_prepare(stage, port);
+	flow_guarded_table = InvalidOid;
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+apply_timer_requests(FlowCall *call)
+{
+	for (const FlowTimerRequest *request = call->requests;
+		 request < call->requests + call->nrequests; request++)
+	{
+		FlowTimerTable *timers = request->port->timers;
+		FlowEntry *entry = request->item->entry;
+		bool allowed = request->timer.at <= request->item->timer_limit ||
+					   request->port->alarm->clock == FLOW_REAL_TIME;
+
+		if (request->action == FLOW_TIMER_ADD && allowed)
+			flow_timers_add(timers, entry, request->timer);
+		else if (request->action == FLOW_TIMER_SET && allowed)
+			flow_timers_set(timers, entry, request->timer);
+		else if (request->action == FLOW_TIMER_CANCEL)
+			flow_timers_cancel(timers, entry, request->timer.at);
+		else if (request->action != FLOW_TIMER_ADD)
+			flow_timers_cancel_all(timers, entry);
+	}
+	call->nrequests = 0;
+}
+
+/* state_ttl is a timer that a key has while it has a state, and that each message postpones. */
+static void
+postpone_expiry(FlowStage *stage, const FlowItem *item)
+{
+	FlowPort *expiry = stage->expiry;
+	TimestampTz last = flow_timers_last(expiry->timers, item->entry);
+	TimestampTz touched = expiry->alarm->clock == FLOW_EVENT_TIME ? item->message.event_time
+																  : flow_item_arrival(item);
+
+	if (!item->entry->exists)
+		flow_timers_cancel_all(expiry->timers, item->entry);
+	else if (item->message.input ? touched > last : last == FLOW_TIME_MIN)
+		flow_timers_set(expiry->timers, item->entry, (FlowTimer){touched, touched});
+}
+
+static inline void
+open_item(FlowStage *stage, FlowItem *item)
+{
+	item->state_existed = item->entry->exists;
+	if (stage->state_desc != NULL && !item->state_existed)
+		flow_state_open(stage->store, item->entry);
+}
+
+static inline void
+close_item(FlowStage *stage, const FlowItem *item)
+{
+	if (item->entry->exists)
+		flow_state_close(stage->store, item->entry);
+	if (unlikely(stage->expiry != NULL))
+		postpone_expiry(stage, item);
+}
+
+static inline void
+call_handler(FlowStage *stage, FlowPort *port)
+{
+	FlowCall *call = &stage->call;
+
+	flow_current_call = call;
+	flow_guarded_table = stage->state_table;
+	flow_handler_call(port->handler, call);
+	flow_guarded_table = InvalidOid;
+	flow_current_call = NULL;
+
+	call->saved_states = NIL;
+	if (call->nrequests > 0)
+		apply_timer_requests(call);
+}
+
+static void
+call_for_items(FlowStage *stage, FlowPort *port, FlowItem *items, int nitems)
+{
+	MemoryContext caller = enter_call(stage, port, port->handler->granularity, items, nitems);
+
+	for (int i = 0; i < nitems && items->entry != NULL; i++)
+		open_item(stage, &items[i]);
+	call_handler(stage, port);
+	for (int i = 0; i < nitems && items->entry != NULL; i++)
+		close_item(stage, &items[i]);
+	leave_call(stage, caller);
+}
+
+/* In the order of each key's first item. */
+static void
+call_for_keys(FlowStage *stage, FlowPort *port)
+{
+	FlowItem *group = MemoryContextAlloc(stage->context, stage->ngathered * sizeof(FlowItem));
+	FlowItem *end = group + stage->ngathered;
+
+	for (int i = 0; i < stage->ngathered; i++)
+	{
+		FlowItem *first = end;
+
+		if (stage->gathered[i].previous != 0)
+			continue;
+		for (int item = stage->gathered[i].entry->last_item; item != 0; item = first->previous)
+			*--first = stage->gathered[item - 1];
+		call_for_items(stage, port, first, (int) (end - first));
+	}
+	pfree(group);
+}
+
+/* Calls the handler for the gathered items, if there are any. */
+void
+flow_stage_settle(FlowStage *stage)
+{
+	FlowPort *port = stage->gathering;
+
+	if (port == NULL)
+		return;
+	if (port->handler->granularity == FLOW_PER_KEY)
+		call_for_keys(stage, port);
+	else
+		call_for_items(stage, port, stage->gathered, stage->ngathered);
+
+	for (int i = 0; i < stage->ngathered; i++)
+	{
+		FlowEntry *entry = stage->gathered[i].entry;
+
+		if (entry != NULL && entry->last_item == i + 1)
+		{
+			entry->last_item = 0;
+			flow_store_release(stage->store, entry);
+		}
+	}
+
+	if (stage->gathered_messages != NULL)
+		flow_batch_free(stage->gathered_messages);
+	stage->gathered_messages = NULL;
+	stage->gathering = NULL;
+	stage->ngathered = 0;
+	stage->op.unsettled = FLOW_SETTLE_LATER;
+}
+
+static void
+gather(FlowStage *stage, FlowPort *port, const FlowItem *item)
+{
+	FlowItem *kept;
+
+	if (stage->ngathered == stage->max_gathered)
+	{
+		stage->max_gathered = Max(16, stage->max_gathered * 2);
+		stage->gathered =
+			stage->gathered
+				? repalloc(stage->gathered, stage->max_gathered * sizeof(FlowItem))
+				: MemoryContextAlloc(stage->context, stage->max_gathered * sizeof(FlowItem));
+	}
+	kept = &stage->gathered[stage->ngathered++];
+	*kept = *item;
+	stage->gathering = port;
+	if (item->entry != NULL)
+	{
+		kept->previous = item->entry->last_item;
+		item->entry->last_item = stage->ngathered;
+	}
+
+	if (port->kind != FLOW_PORT_INPUT)
+	{
+		stage->op.unsettled = FLOW_SETTLE_AT_ONCE;
+		return;
+	}
+
+	/* The reader is done with a message once it is delivered. */
+	if (stage->gathered_messages == NULL)
+		stage->gathered_messages = flow_batch_create(stage->context, item->message.batch->desc, 0);
+	kept->message.batch = stage->gathered_messages;
+	kept->message.row = stage->gathered_messages->nrows;
+	flow_batch_append_from(stage->gathered_messages, item->message.batch, item->message.row);
+
+	if (stage->op.nalarms > 0 || stage->generator != NULL)
+		stage->op.unsettled = FLOW_SETTLE_AT_MARK;
+}
+
+/* Could flow_stage_screen() have anything to say? */
+static inline bool
+needs_screening(const FlowStage *stage, const FlowItem *item, const bool *key_nulls)
+{
+	const FlowMessage *message = &item->message;
+	bool unusual = stage->op.skip != NULL || stage->epoch->max_deliveries == 1;
+
+	if (message->input == NULL)
+		return unusual;
+	for (int i = 0; i < stage->key_type->ncolumns; i++)
+		unusual |= key_nulls[i];
+	return unusual || message->late || message->event_time == FLOW_TIME_MIN ||
+		   flow_message_has_flag(message, SCREENED_FLAGS);
+}
+
+static inline void
+handle_item(FlowStage *stage, FlowPort *port, FlowItem *item, const FlowKey *key)
+{
+	if (unlikely(!OidIsValid(port->function)))
+	{
+		if (port == stage->expiry)
+			flow_state_clear(stage->store, item->entry);
+		else
+			flow_emit(&stage->call, NULL, port->row);
+		return;
+	}
+
+	if (unlikely(port->handler == NULL))
+		prepare_handler(stage, port);
+	if (item->entry == NULL && (stage->is_keyed || port->handler->granularity == FLOW_PER_KEY))
+		item->entry = flow_store_find(stage->store, key);
+
+	if (unlikely(port->handler->granularity != FLOW_PER_ITEM))
+		gather(stage, port, item);
+	else if (item->entry == NULL)
+		call_handler(stage, port);
+	else
+	{
+		open_item(stage, item);
+		call_handler(stage, port);
+		close_item(stage, item);
+	}
+}
+
+/* A timer or visit comes with its entry.  The item need not outlast this call. */
+void
+flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item)
+{
+	Datum key_values[FLOW_MAX_KEY_COLUMNS];
+	bool key_nulls[FLOW_MAX_KEY_COLUMNS];
+	FlowKey key = flow_item_key(stage, item, key_values, key_nulls);
+	MemoryContext caller;
+
+	if (unlikely(stage->gathering != NULL) && stage->gathering != port)
+		flow_stage_settle(stage);
+	stage->delivered = true;
+	port->received.messages++;
+
+	caller = enter_call(stage, port, FLOW_PER_ITEM, item, 1);
+	if (likely(!needs_screening(stage, item, key_nulls)) || flow_stage_screen(stage, port, item))
+		handle_item(stage, port, item, &key);
+	leave_call(stage, caller);
+
+	if (item->entry != NULL && !item->entry->exists)
+		flow_store_release(stage->store, item->entry);
+	if (unlikely(stage->gathering != NULL) &&
+		(stage->ngathered == MAX_GATHERED ||
+		 (stage->gathered_messages && flow_batch_is_full(stage->gathered_messages))))
+		flow_stage_settle(stage);
+}
+
+/* on_init and on_sync are called for no item. */
+void
+flow_stage_run_hook(FlowStage *stage, FlowPort *port)
+{
+	MemoryContext caller = enter_call(stage, port, FLOW_PER_BATCH, NULL, 0);
+
+	prepare_handler(stage, port);
+	call_handler(stage, port);
+	leave_call(stage, caller);
+}

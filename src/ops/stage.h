@@ -1,0 +1,254 @@
+/*
+ * stage.h
+ *		A computation's handlers, with all that they work on.
+ *
+ * A stage is a job's operator or, if it is a fused Swift computation, a writer
+ * of the stage before it.  This header is what the files of ops/ share.
+ */
+#ifndef FLOW_STAGE_H
+#define FLOW_STAGE_H
+
+#include "core/job.h"
+#include "core/watermark.h"
+#include "flow.h"
+#include "ops/output.h"
+#include "store/timers.h"
+
+typedef struct FlowHandler FlowHandler;
+typedef struct FlowGenerator FlowGenerator;
+typedef struct FlowVisitor FlowVisitor;
+
+typedef enum FlowPortKind
+{
+	FLOW_PORT_INPUT,
+	FLOW_PORT_TIMERS,
+	FLOW_PORT_VISITS,
+	FLOW_PORT_HOOK, /* on_init or on_sync */
+} FlowPortKind;
+
+/* A stream that calls come from, and its handler. */
+typedef struct FlowPort
+{
+	FlowPortKind kind;
+	char *name;
+	int index;			  /* in the stage's ports, where the inputs come first */
+	Oid function;		  /* none for a passthrough, and for state_ttl's timers */
+	FlowHandler *handler; /* prepared at first use in each epoch */
+
+	FlowInput *input;
+	FlowRow *row; /* the input's message, for C handlers */
+
+	FlowTimerTable *timers;
+	FlowAlarm *alarm;
+	int64 delay;
+
+	/* In this epoch. */
+	FlowTally received;
+	int64 late;
+	int64 skipped;
+	int64 dead_letters;
+} FlowPort;
+
+/* A message, timer or visit that a handler is called for. */
+typedef struct FlowItem
+{
+	FlowMessage message;	  /* for the others, only its event time is set */
+	TimestampTz on_time_from; /* what it emits before this is late */
+	TimestampTz trigger_time;
+	TimestampTz system_time; /* of a timer or visit */
+	TimestampTz timer_limit; /* timers that it sets beyond this are dropped */
+	FlowEntry *entry;		 /* NULL if the stage keeps nothing by key */
+	bool state_existed;
+	int emitted;  /* rows so far, which numbers the next */
+	int previous; /* while gathered: the key's item before this one, from 1 */
+} FlowItem;
+
+/* What a row inherits from its parents. */
+typedef struct FlowLineage
+{
+	FlowItem *first; /* gives the id */
+	TimestampTz event_time;
+	TimestampTz arrival;
+	TimestampTz on_time_from;
+} FlowLineage;
+
+typedef struct FlowTimerRequest
+{
+	FlowTimerAction action;
+	FlowPort *port;
+	FlowItem *item;
+	FlowTimer timer;
+} FlowTimerRequest;
+
+/* There is one for each stage, used again for every call. */
+struct FlowCall
+{
+	struct FlowStage *stage;
+	FlowPort *port;
+	FlowGranularity granularity;
+	FlowItem *items;
+	int nitems;
+	FlowItem *item;		 /* the current one, or NULL */
+	FlowItem *keyed;	 /* one with the current key, or NULL */
+	FlowLineage lineage; /* from all the items, once "first" is set */
+
+	/* Applied after the call, so that a subtransaction can take them back. */
+	FlowTimerRequest *requests;
+	int nrequests;
+	int max_requests;
+	struct FlowSavepoint *savepoint;
+	List *saved_states;
+};
+
+typedef struct FlowStage
+{
+	FlowOperator op;
+	const FlowJob *job; /* for a fused stage, the one that it runs in */
+	int32 part;
+	char *name;
+	char *search_path;
+	bool is_swift;
+	bool is_fused;
+	Jsonb *parameters;
+	MemoryContext context;
+
+	FlowPort *ports;
+	int nports;
+	int ninputs;
+	FlowPort *default_timers; /* these four may be NULL */
+	FlowPort *expiry;
+	FlowPort *on_init;
+	FlowPort *on_sync;
+	bool initialized;
+
+	const FlowKeyType *key_type;
+	FlowStore *store;
+	bool is_keyed; /* it has state or timers, so every item needs its entry */
+	Oid state_table;
+	TupleDesc state_desc;
+	FlowRow *state_row;
+
+	FlowOutputs *outputs;
+	FlowGenerator *generator; /* for a source's handler with event_time */
+	FlowVisitor *visitor;
+	List *throttles;
+	StringInfoData path; /* room for an id */
+	void *job_data;
+	Size job_data_size;
+
+	FlowEpoch *epoch;
+	MemoryContext epoch_context;
+	bool delivered; /* in this epoch */
+
+	FlowCall call;
+	MemoryContext call_context; /* reset after each call */
+	ErrorContextCallback error_context;
+
+	/* Items that wait for a key or batch handler.  They are all of one port. */
+	FlowPort *gathering;
+	FlowItem *gathered;
+	int ngathered;
+	int max_gathered;
+	FlowBatch *gathered_messages;
+} FlowStage;
+
+/* A message's key is put in "values" and "nulls". */
+static inline FlowKey
+flow_item_key(const FlowStage *stage, const FlowItem *item, Datum *values, bool *nulls)
+{
+	const FlowMessage *message = &item->message;
+	const FlowVector *keys;
+
+	if (message->input == NULL)
+		return flow_entry_key(item->entry);
+
+	keys = &message->batch->columns[message->input->row_desc->natts];
+	for (int i = 0; i < stage->key_type->ncolumns; i++)
+	{
+		values[i] = keys[i].values[message->row];
+		nulls[i] = keys[i].nulls[message->row];
+	}
+	return (FlowKey){values, nulls, DatumGetUInt32(flow_message_field(message, FLOW_FIELD_HASH))};
+}
+
+static inline TimestampTz
+flow_item_arrival(const FlowItem *item)
+{
+	if (item->message.input == NULL)
+		return item->system_time;
+	return DatumGetTimestampTz(flow_message_field(&item->message, FLOW_FIELD_ARRIVAL));
+}
+
+/* A timer is part of a backfill if it fires before that has ended. */
+static inline bool
+flow_item_is_backfill(const FlowStage *stage, const FlowItem *item)
+{
+	if (item->message.input == NULL)
+		return flow_reader_is_backfilling(stage->job->reader);
+	return flow_message_has_flag(&item->message, FLOW_FLAG_BACKFILL);
+}
+
+/* NULL outside handlers. */
+extern FlowCall *flow_current_call;
+
+/* stage.c */
+extern FlowStage *flow_stage_create(FlowJob *job, const FlowPart *part, List *inputs,
+									const FlowKeyType *key_type, FlowKeyRange range, List *outputs);
+
+/* operator.c */
+extern void flow_stage_make_operator(FlowStage *stage);
+extern void flow_stage_begin(FlowStage *stage, FlowEpoch *epoch);
+extern void flow_stage_deliver(FlowStage *stage, const FlowMessage *message);
+extern void flow_stage_flush(FlowStage *stage);
+extern void flow_stage_store_tallies(FlowStage *stage);
+
+/* swift.c */
+extern FlowWriter *flow_stage_make_writer(FlowStage *stage);
+
+/* invoke.c */
+extern void flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item);
+extern void flow_stage_settle(FlowStage *stage);
+extern void flow_stage_run_hook(FlowStage *stage, FlowPort *port);
+
+/* screen.c */
+extern bool flow_stage_screen(FlowStage *stage, FlowPort *port, FlowItem *item);
+
+/* call.c */
+extern void flow_call_install(void);
+extern void flow_call_abandon(void);
+extern FlowItem *flow_call_item(FlowCall *call);
+extern FlowEntry *flow_call_state_entry(FlowCall *call);
+extern void flow_call_save_state(FlowCall *call, FlowEntry *entry);
+
+extern int64 flow_item_id(const FlowStage *stage, const FlowPort *port, const FlowItem *item,
+						  StringInfo path);
+
+/* emit.c */
+extern void flow_emit_values(FlowCall *call, FlowOutput *output, TupleDesc desc,
+							 const Datum *values, const bool *nulls,
+							 const FlowEmitOptions *options);
+extern void flow_emit_datum(FlowCall *call, FlowOutput *output, Datum row,
+							const FlowEmitOptions *options);
+
+/* generator.c */
+extern FlowGenerator *flow_generator_create(FlowStage *stage, const Jsonb *plan);
+extern FlowSourceTime *flow_generator_time(FlowGenerator *generator);
+extern void flow_generator_begin(FlowGenerator *generator);
+extern void flow_generator_note_message(FlowGenerator *generator, const FlowMessage *message);
+extern TimestampTz flow_generator_observe(FlowGenerator *generator, const FlowOutput *output,
+										  const Datum *values, const bool *nulls,
+										  const FlowMessage *parent);
+extern void flow_generator_pass_mark(FlowGenerator *generator, const FlowChunk *mark);
+extern bool flow_generator_publish(FlowGenerator *generator);
+extern void flow_generator_set_progress(const FlowGenerator *generator, FlowProgress *progress);
+
+/* visit.c */
+extern FlowVisitor *flow_visitor_create(FlowStage *stage, FlowPort *port, const Jsonb *plan);
+extern void flow_visitor_begin(FlowVisitor *visitor);
+extern bool flow_visitor_work(FlowVisitor *visitor);
+extern bool flow_visitor_finish(FlowVisitor *visitor);
+extern void flow_visitor_flush(FlowVisitor *visitor);
+extern bool flow_visitor_publish(FlowVisitor *visitor);
+extern TimestampTz flow_visitor_least_event_time(const FlowVisitor *visitor);
+
+#endif /* FLOW_STAGE_H */

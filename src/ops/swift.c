@@ -1,0 +1,148 @@
+/*
+ * swift.c
+ *		A Swift computation, fused into the job that produces its input.
+ *
+ * It is a writer of that stream, and is handed its rows as they are drained.  So
+ * it has no position, log or commit of its own, and is run again whenever that
+ * job's epoch is.
+ */
+#include "postgres.h"
+
+#include "base/role.h"
+#include "data/compute.h"
+#include "miscadmin.h"
+#include "ops/stage.h"
+#include "utils/guc.h"
+#include "utils/snapmgr.h"
+
+typedef struct Fused
+{
+	FlowWriter writer;
+	FlowStage *stage;
+} Fused;
+
+static void
+fused_error_context(void *arg)
+{
+	errcontext("fused computation \"%s\"", ((FlowStage *) arg)->name);
+}
+
+/* Its search path may not be the job's.  Returns the level for leave_stage(). */
+static int
+enter_stage(FlowStage *stage, ErrorContextCallback *context)
+{
+	int guc_level = NewGUCNestLevel();
+
+	check_stack_depth();
+	flow_set_in_scope("search_path", stage->search_path);
+	*context = (ErrorContextCallback){error_context_stack, fused_error_context, stage};
+	error_context_stack = context;
+	return guc_level;
+}
+
+static void
+leave_stage(int guc_level, const ErrorContextCallback *context)
+{
+	error_context_stack = context->previous;
+	AtEOXact_GUC(false, guc_level);
+}
+
+static void
+fused_begin(FlowWriter *writer, FlowEpoch *epoch)
+{
+	FlowStage *stage = ((Fused *) writer)->stage;
+	ErrorContextCallback context;
+	int guc_level = enter_stage(stage, &context);
+
+	flow_store_begin(stage->store, GetActiveSnapshot(), epoch->cache_limit);
+	flow_stage_begin(stage, epoch);
+	leave_stage(guc_level, &context);
+}
+
+/* A batch that shares some rows of another, but has flags of its own. */
+static FlowBatch *
+slice_batch(const FlowBatch *batch, int first, int count)
+{
+	FlowBatch *slice = flow_batch_create(CurrentMemoryContext, batch->desc, count);
+
+	for (int i = 0; i < batch->desc->natts; i++)
+	{
+		slice->columns[i].values = batch->columns[i].values + first;
+		slice->columns[i].nulls = batch->columns[i].nulls + first;
+	}
+	memcpy(flow_batch_new_vector(slice, flow_field_column(slice, FLOW_FIELD_FLAGS)),
+		   flow_field(batch, FLOW_FIELD_FLAGS) + first, count * sizeof(Datum));
+	return slice;
+}
+
+static void
+fused_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
+{
+	FlowStage *stage = ((Fused *) writer)->stage;
+	FlowInput *input = stage->ports[0].input;
+	FlowBatch *slice = slice_batch(batch, first, count);
+	FlowMessage message = {.input = input, .batch = slice};
+	ErrorContextCallback context;
+	int guc_level = enter_stage(stage, &context);
+
+	stage->ports[0].received.bytes +=
+		(int64) flow_batch_size(slice, input->row_desc->natts, 0, count);
+	if (input->skip_if != NULL)
+		flow_compute_skipped(slice, flow_field_column(slice, FLOW_FIELD_FLAGS), input->skip_if,
+							 input->row_desc, FLOW_FLAG_UNKEYED);
+
+	for (; message.row < count; message.row++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		message.event_time =
+			DatumGetTimestampTz(flow_message_field(&message, FLOW_FIELD_EVENT_TIME));
+		message.late = flow_message_has_flag(&message, FLOW_FLAG_LATE);
+		input->watermark = DatumGetTimestampTz(flow_message_field(&message, FLOW_FIELD_WATERMARK));
+		flow_stage_deliver(stage, &message);
+		if (stage->outputs->full)
+			flow_outputs_drain(stage->outputs);
+	}
+	leave_stage(guc_level, &context);
+	flow_batch_free(slice);
+}
+
+static void
+fused_flush(FlowWriter *writer)
+{
+	FlowStage *stage = ((Fused *) writer)->stage;
+	ErrorContextCallback context;
+	int guc_level = enter_stage(stage, &context);
+
+	flow_stage_flush(stage);
+	leave_stage(guc_level, &context);
+}
+
+static bool
+fused_is_full(FlowWriter *writer)
+{
+	return flow_outputs_stall(((Fused *) writer)->stage->outputs, 0);
+}
+
+static bool
+fused_publish(FlowWriter *writer, const FlowProgress *progress)
+{
+	FlowStage *stage = ((Fused *) writer)->stage;
+	bool wrote = false;
+	ListCell *cell;
+
+	flow_stage_store_tallies(stage);
+	foreach(cell, stage->outputs->outputs)
+		wrote |= flow_output_publish(lfirst(cell), progress);
+	return wrote;
+}
+
+/* The stage has one input, and no key. */
+FlowWriter *
+flow_stage_make_writer(FlowStage *stage)
+{
+	Fused *fused = palloc(sizeof(Fused));
+
+	stage->is_fused = true;
+	*fused = (Fused){{fused_begin, fused_write, fused_flush, fused_is_full, fused_publish}, stage};
+	return &fused->writer;
+}

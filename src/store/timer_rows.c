@@ -1,0 +1,341 @@
+/*
+ * timer_rows.c
+ *		The table of one timer stream.
+ *
+ * It has one row for each key with timers.  The indexed column "due" is only a
+ * lower bound of their times, so postponing a timer is a HOT update.
+ *
+ * Keys are read in pages, in the order of (due, hash).  Every key before the
+ * horizon is in the cache, so only the soonest timers need be in memory.
+ */
+#include "postgres.h"
+
+#include "base/catalog.h"
+#include "base/time.h"
+#include "data/pack.h"
+#include "miscadmin.h"
+#include "store/timers_internal.h"
+#include "utils/array.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+#define PAGE_KEYS 1024
+
+/* The columns, as flow.create_timers() makes them.  The key's follow. */
+enum
+{
+	COL_DUE,
+	COL_HASH,
+	COL_TRIGGER_TIMES,
+	COL_EVENT_TIMES,	  /* NULL if they equal the trigger times */
+	COL_LEAST_EVENT_TIME, /* likewise */
+	HEADER_COLUMNS
+};
+
+FlowTimerTable *
+flow_timers_attach(FlowStore *store, int32 id, FlowWatchList *watches)
+{
+	FlowTimerTable *table = palloc0(sizeof(FlowTimerTable));
+
+	table->store = store;
+	table->relid = flow_find_relation(psprintf("timers_%d", id));
+	table->hash_index = flow_find_relation(psprintf("timers_%d_hash", id));
+	table->due_index = flow_find_relation(psprintf("timers_%d_due", id));
+	table->event_index = flow_find_relation(psprintf("timers_%d_event", id));
+	table->queue = flow_timer_queue_create();
+	table->clock = FLOW_TIME_MIN;
+	flow_watch_relation(watches, table->relid, RowExclusiveLock, ACL_NO_RIGHTS);
+	store->timer_tables = lappend(store->timer_tables, table);
+	return table;
+}
+
+/* Returns false if the cached ctids are no longer the tables'. */
+bool
+flow_timers_begin(FlowStore *store)
+{
+	bool current = true;
+	ListCell *cell;
+
+	foreach(cell, store->timer_tables)
+	{
+		FlowTimerTable *table = lfirst(cell);
+		Oid file = flow_table_file(table->relid);
+
+		current &= table->file == file;
+		table->file = file;
+		table->probe = NULL;
+	}
+	return current;
+}
+
+/* The cache is empty. */
+void
+flow_timers_restart(FlowStore *store)
+{
+	ListCell *cell;
+
+	foreach(cell, store->timer_tables)
+	{
+		FlowTimerTable *table = lfirst(cell);
+
+		pairingheap_reset(table->queue);
+		table->horizon = FLOW_TIME_MIN;
+		table->horizon_hash = PG_INT32_MIN;
+	}
+}
+
+bool
+flow_timers_all_cached(const FlowStore *store)
+{
+	ListCell *cell;
+
+	foreach(cell, store->timer_tables)
+	{
+		if (((FlowTimerTable *) lfirst(cell))->horizon != FLOW_TIME_MAX)
+			return false;
+	}
+	return true;
+}
+
+static FlowKey
+key_of_row(const FlowStore *store, TupleTableSlot *row, Datum *values)
+{
+	const bool *nulls = &row->tts_isnull[HEADER_COLUMNS];
+
+	for (int i = 0; i < store->key_type->ncolumns; i++)
+	{
+		values[i] = row->tts_values[HEADER_COLUMNS + i];
+		if (!nulls[i] && TupleDescAttr(store->key_type->desc, i)->attlen == -1)
+			values[i] = PointerGetDatum(PG_DETOAST_DATUM_PACKED(values[i]));
+	}
+	return (FlowKey){values, nulls, (uint32) DatumGetInt32(row->tts_values[COL_HASH])};
+}
+
+static void
+take_row(FlowTimerTable *table, FlowEntry *entry, const TupleTableSlot *row)
+{
+	ArrayType *triggers = DatumGetArrayTypeP(row->tts_values[COL_TRIGGER_TIMES]);
+	ArrayType *events = row->tts_isnull[COL_EVENT_TIMES]
+							? triggers
+							: DatumGetArrayTypeP(row->tts_values[COL_EVENT_TIMES]);
+	int count = ARR_DIMS(triggers)[0];
+	FlowKeyTimers *timers = flow_key_timers_create(table, entry, count);
+
+	for (int i = 0; i < count; i++)
+		timers->first[i] = (FlowTimer){((TimestampTz *) ARR_DATA_PTR(triggers))[i],
+									   ((TimestampTz *) ARR_DATA_PTR(events))[i]};
+	timers->count = count;
+	timers->tid = row->tts_tid;
+	timers->stored_due = DatumGetTimestampTz(row->tts_values[COL_DUE]);
+	flow_key_timers_enqueue(timers);
+}
+
+static void
+load_key(FlowTimerTable *table, FlowEntry *entry)
+{
+	FlowStore *store = table->store;
+	ScanKeyData scan_key;
+
+	if (table->probe == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(store->epoch_context);
+
+		table->probe = flow_probe_begin(table->relid, table->hash_index, store->snapshot, 1);
+		MemoryContextSwitchTo(caller);
+	}
+
+	ScanKeyInit(&scan_key, 1, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum((int32) entry->hash));
+	flow_probe_seek(table->probe, &scan_key);
+	while (flow_probe_next(table->probe))
+	{
+		Datum values[FLOW_MAX_KEY_COLUMNS];
+		FlowKey key = key_of_row(store, table->probe->slot, values);
+
+		if (flow_key_equal(store->key_type, &key, entry->values, entry->nulls))
+		{
+			take_row(table, entry, table->probe->slot);
+			return;
+		}
+	}
+}
+
+/* Gives a new entry its stored timers, if it has any. */
+void
+flow_timers_load(FlowStore *store, FlowEntry *entry)
+{
+	ListCell *cell;
+
+	foreach(cell, store->timer_tables)
+	{
+		if (((FlowTimerTable *) lfirst(cell))->horizon != FLOW_TIME_MAX)
+			load_key(lfirst(cell), entry);
+	}
+}
+
+/*
+ * Caches the partition's keys that a scan of the index on (due, hash) finds,
+ * while "*wanted" and memory last.  Returns true if it stopped at a new horizon.
+ */
+static bool
+read_keys(FlowTimerTable *table, ScanKey scan_keys, int nkeys, int *wanted)
+{
+	FlowStore *store = table->store;
+	FlowIndexProbe *probe =
+		flow_probe_begin(table->relid, table->due_index, store->snapshot, nkeys);
+	bool stopped = false;
+
+	flow_probe_seek(probe, scan_keys);
+	while (flow_probe_next(probe))
+	{
+		Datum values[FLOW_MAX_KEY_COLUMNS];
+		FlowKey key = key_of_row(store, probe->slot, values);
+		TimestampTz due = DatumGetTimestampTz(probe->slot->tts_values[COL_DUE]);
+		FlowKeyTimers *timers;
+
+		CHECK_FOR_INTERRUPTS();
+		if (!flow_key_in_range(store->range, key.hash))
+			continue;
+
+		/* A page cannot end between rows that the index does not tell apart. */
+		stopped =
+			*wanted <= 0 && (due != table->horizon || (int32) key.hash != table->horizon_hash);
+		table->horizon = due;
+		table->horizon_hash = (int32) key.hash;
+		if (stopped)
+			break;
+
+		/* Move a bound that the clock has passed, or each new cache would read it again. */
+		timers = flow_key_timers(table, flow_store_find(store, &key));
+		if (timers != NULL && timers->count > 0 && timers->stored_due <= table->clock &&
+			timers->first->at > table->clock)
+			flow_key_timers_changed(timers);
+
+		/* Leave room for messages, or each epoch would be full after one. */
+		*wanted = flow_store_memory(store) > store->memory_limit / 2 ? 0 : *wanted - 1;
+	}
+	flow_probe_end(probe);
+	return stopped;
+}
+
+void
+flow_timers_read_page(FlowTimerTable *table)
+{
+	Datum horizon = TimestampTzGetDatum(table->horizon);
+	ScanKeyData ties[2];
+	ScanKeyData later;
+	int wanted = PAGE_KEYS;
+
+	ScanKeyInit(&ties[0], 1, BTEqualStrategyNumber, F_TIMESTAMPTZ_EQ, horizon);
+	ScanKeyInit(&ties[1], 2, BTGreaterEqualStrategyNumber, F_INT4GE,
+				Int32GetDatum(table->horizon_hash));
+	ScanKeyInit(&later, 1, BTGreaterStrategyNumber, F_TIMESTAMPTZ_GT, horizon);
+	if (!read_keys(table, ties, 2, &wanted) && !read_keys(table, &later, 1, &wanted))
+		table->horizon = FLOW_TIME_MAX;
+}
+
+/* No pending timer has an event time before this.  Call after the write-back. */
+TimestampTz
+flow_timers_least_event_time(const FlowTimerTable *table)
+{
+	TimestampTz least = flow_timers_due(table);
+	Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	FlowIndexProbe *probe = flow_probe_begin(table->relid, table->event_index, snapshot, 1);
+	ScanKeyData earlier;
+
+	ScanKeyInit(&earlier, 1, BTLessStrategyNumber, F_TIMESTAMPTZ_LT, TimestampTzGetDatum(least));
+	flow_probe_seek(probe, &earlier);
+	while (flow_probe_next(probe))
+	{
+		const Datum *values = probe->slot->tts_values;
+
+		if (flow_key_in_range(table->store->range, (uint32) DatumGetInt32(values[COL_HASH])))
+		{
+			least = DatumGetTimestampTz(values[COL_LEAST_EVENT_TIME]);
+			break;
+		}
+	}
+	flow_probe_end(probe);
+	UnregisterSnapshot(snapshot);
+	return least;
+}
+
+static void
+write_key(FlowTableWriter *writer, FlowKeyTimers *timers)
+{
+	int nkeys = timers->table->store->key_type->ncolumns;
+	Datum values[HEADER_COLUMNS + FLOW_MAX_KEY_COLUMNS];
+	bool nulls[HEADER_COLUMNS + FLOW_MAX_KEY_COLUMNS] = {0};
+	bool stored = ItemPointerIsValid(&timers->tid);
+	Datum *triggers = palloc(timers->count * sizeof(Datum));
+	Datum *events = palloc(timers->count * sizeof(Datum));
+	TimestampTz least = FLOW_TIME_MAX;
+	bool same_times = true;
+
+	if (stored && flow_table_fetch(writer, &timers->tid) == NULL)
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("a timer was changed concurrently"));
+	if (timers->count == 0)
+	{
+		flow_table_write(writer, &timers->tid, NULL, NULL);
+		return;
+	}
+
+	if (!stored || timers->stored_due > timers->first->at ||
+		timers->stored_due <= timers->table->clock)
+		timers->stored_due = timers->first->at;
+
+	for (int i = 0; i < timers->count; i++)
+	{
+		triggers[i] = TimestampTzGetDatum(timers->first[i].at);
+		events[i] = TimestampTzGetDatum(timers->first[i].event_time);
+		same_times &= timers->first[i].event_time == timers->first[i].at;
+		flow_time_lower(&least, timers->first[i].event_time);
+	}
+	values[COL_DUE] = TimestampTzGetDatum(timers->stored_due);
+	values[COL_HASH] = Int32GetDatum((int32) timers->entry->hash);
+	values[COL_TRIGGER_TIMES] = flow_pack_times(triggers, timers->count);
+	values[COL_EVENT_TIMES] = same_times ? 0 : flow_pack_times(events, timers->count);
+	values[COL_LEAST_EVENT_TIME] = TimestampTzGetDatum(least);
+	nulls[COL_EVENT_TIMES] = nulls[COL_LEAST_EVENT_TIME] = same_times;
+	memcpy(&values[HEADER_COLUMNS], timers->entry->values, nkeys * sizeof(Datum));
+	memcpy(&nulls[HEADER_COLUMNS], timers->entry->nulls, nkeys * sizeof(bool));
+	flow_table_write(writer, &timers->tid, values, nulls);
+}
+
+static void
+write_table(FlowTimerTable *table)
+{
+	FlowTableWriter *writer = NULL;
+	dlist_iter iter;
+
+	flow_probe_end(table->probe);
+	dlist_foreach(iter, &table->store->dirty)
+	{
+		FlowKeyTimers *timers = flow_key_timers(table, dlist_container(FlowEntry, dirty, iter.cur));
+		MemoryContext caller;
+
+		if (timers == NULL || !timers->changed)
+			continue;
+		CHECK_FOR_INTERRUPTS();
+		if (writer == NULL)
+			writer = flow_table_writer_begin(table->relid);
+
+		/* The write resets this context. */
+		caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
+		write_key(writer, timers);
+		MemoryContextSwitchTo(caller);
+
+		timers->changed = false;
+		flow_key_timers_release(timers);
+	}
+	flow_table_writer_end(writer);
+}
+
+void
+flow_timers_write_back(FlowStore *store)
+{
+	ListCell *cell;
+
+	foreach(cell, store->timer_tables)
+		write_table(lfirst(cell));
+}
