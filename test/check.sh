@@ -34,6 +34,7 @@ install_packages() {
 	find_postgres
 	if ((${#pgtap[@]})); then
 		need_postgres "postgresql-$pg_version-pgtap" "$("$PG_CONFIG" --sharedir)/extension/pgtap.control"
+		need_postgres "postgresql-plpython3-$pg_version" "$("$PG_CONFIG" --sharedir)/extension/plpython3u.control"
 		need libtap-parser-sourcehandler-pgtap-perl has pg_prove
 	fi
 	if ((${#tap[@]})); then
