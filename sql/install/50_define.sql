@@ -5,7 +5,7 @@ CREATE FUNCTION flow.qualify(field text, name text, search_path jsonb) RETURNS t
 DECLARE
     words text[];
 BEGIN
-    words := parse_ident(name, false);
+    words := parse_ident(name, field NOT LIKE 'on\_%');  -- a handler may come with its arguments
     RETURN (SELECT candidate
             FROM unnest(CASE cardinality(words) WHEN 1 THEN flow.texts(search_path) || '{public}'::text[]
                                                 ELSE words[cardinality(words) - 1:cardinality(words) - 1] END)

@@ -36,7 +36,7 @@ BEGIN
     END LOOP;
     PERFORM flow.follow_columns(p, after_rename);
 
-    IF may_refuse AND p.state IN ('working', 'draining', 'pausing', 'paused') AND NOT flow.is_broken(p) THEN
+    IF may_refuse AND p.state IN ('working', 'draining', 'pausing', 'paused') THEN
         PERFORM flow.check_trigger(t, to_regclass(t.plan ->> 'state')) FROM flow.part t WHERE t.pipeline = p.id;
         is_about_spec := true;
         p.spec := flow.expand(p.spec);
@@ -63,7 +63,7 @@ BEGIN
     -- watches nothing until it is started, but captures once it has its triggers.
     SELECT p.name, f.* INTO refusal
     FROM (SELECT u.pipeline, bool_or(c.objsubid > 0) AS after_rename, bool_or(u.is_watched) AS is_watched,
-                 bool_or(u.is_watched AND TG_TAG LIKE 'ALTER%'
+                 bool_or(u.is_watched AND (TG_TAG LIKE 'ALTER%' OR r.relkind = 'r')
                          AND (r.relkind = 'c' OR has_any_column_privilege(o.owner, r.oid, 'SELECT, INSERT')
                               OR has_table_privilege(o.owner, r.oid, 'DELETE'))) AS may_refuse
           FROM pg_event_trigger_ddl_commands() c,
@@ -85,7 +85,8 @@ BEGIN
           JOIN flow.pipeline o ON o.id = u.pipeline
           GROUP BY u.pipeline) touched
     JOIN flow.pipeline_status p ON p.id = touched.pipeline,
-    flow.follow_ddl(p, touched.after_rename, touched.is_watched, touched.may_refuse) f
+    flow.follow_ddl(p, touched.after_rename, touched.is_watched,
+                    touched.may_refuse AND (TG_TAG = 'ALTER SCHEMA' OR NOT flow.is_broken(p))) f
     WHERE f.problem IS NOT NULL;
 
     IF FOUND THEN
