@@ -36,8 +36,8 @@ SELECT flow.start_pipeline('p');
 INSERT INTO clicks VALUES (1);
 CALL flow.wait('p');
 
--- Working: a new handler or sink applies at commit.
-CALL redefine();
+-- Working: a new handler, sink or number of partitions applies at commit.
+CALL redefine(partitions => 4);
 SELECT flow.add_sink('p', 'clicks', to_table => 'history');
 INSERT INTO clicks VALUES (1), (2);
 CALL flow.wait('p');
@@ -51,7 +51,6 @@ COMMIT;
 
 -- What would strand or misread stored data is refused.
 CALL redefine(group_by => '{user_id + 1}');
-CALL redefine(partitions => 3);
 CALL redefine(in_order => true);
 SELECT flow.remove('p', 'tally');
 SELECT flow.remove('p', 'clicks');
@@ -61,7 +60,7 @@ SELECT flow.run_pipeline('p');
 -- Paused: so it is here.
 SELECT flow.pause_pipeline('p');
 CALL flow.wait('p', 'paused');
-CALL redefine(partitions => 3);
+CALL redefine(group_by => '{user_id + 1}');
 SELECT flow.run_pipeline('p');
 SELECT flow.pipeline_state('p');
 

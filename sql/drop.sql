@@ -53,6 +53,8 @@ TABLE leftovers;
 SELECT flow.start_pipeline('p');
 SELECT flow.drop_pipeline('p');
 TABLE leftovers;
+
+-- A queue belongs to no pipeline, and stays.
 SELECT relname FROM pg_class
 WHERE relnamespace = 'flow'::regnamespace AND relkind = 'r'
   AND query_to_xml(format('TABLE %s', oid::regclass), false, true, '')::text <> '';
