@@ -12,6 +12,7 @@ shopt -s nullglob
 export MALLOC_PERTURB_=165
 
 regress=() pgtap=() tap=()
+modules=(examples/c_handler test/handlers)
 passed=0 failed=0
 
 sort_tests() {
@@ -39,6 +40,10 @@ install_packages() {
 	fi
 	if ((${#tap[@]})); then
 		need libipc-run-perl perl -MIPC::Run -e 1
+	fi
+	if [[ ${tap[*]} == *_examples* ]]; then
+		need_protobuf
+		modules+=(examples/proto_parser)
 	fi
 	install_missing
 }
@@ -128,7 +133,7 @@ cd "$top" || exit
 sort_tests "$@"
 install_packages
 copy_inputs
-install_flow examples/c_handler test/handlers
+install_flow "${modules[@]}"
 cd "$home/flow" || exit
 pgxs_tests=$(dirname "$(pg_config --pgxs)")/../test
 export PG_REGRESS=$pgxs_tests/regress/pg_regress

@@ -6,7 +6,7 @@
 source "$(dirname "$0")/lib/sandbox.sh"
 cd "$top" || exit
 
-mapfile -t c_files < <(find src test examples -name '*.[ch]')
+mapfile -t c_files < <(find src test examples -name '*.[ch]' ! -name '*.pb-c.*')
 mapfile -t perl_files < <(find test examples -name '*.p[lm]')
 mapfile -t shell_files < <(find .ci/run test examples -name '*.sh' -o -path .ci/run)
 
@@ -38,7 +38,8 @@ check_perl_format() {
 check_c() {
 	printf '%s\n' "${c_files[@]}" | grep '\.c$' |
 		xargs -P "$(getconf _NPROCESSORS_ONLN)" -I {} clang-tidy --quiet {} -- -fno-caret-diagnostics \
-			-D_GNU_SOURCE -DUSE_ASSERT_CHECKING -Isrc -isystem "$(pg_config --includedir-server)"
+			-D_GNU_SOURCE -DUSE_ASSERT_CHECKING -Isrc -isystem "$(pg_config --includedir-server)" \
+			-isystem "$(build_directory examples/proto_parser)"
 }
 
 lint() {
@@ -46,7 +47,7 @@ lint() {
 
 	COPT='-Werror -Wall -Wextra -Wno-unused-parameter -Wno-sign-compare -Wno-missing-field-initializers'
 	export COPT+=' -DUSE_ASSERT_CHECKING'
-	install_flow examples/c_handler test/handlers test/bench
+	install_flow examples/c_handler examples/proto_parser test/handlers test/bench
 	cd "$top" || exit
 
 	check_layers || status=1
@@ -68,6 +69,7 @@ else
 	need clang-tidy has clang-tidy
 	need shellcheck has shellcheck
 	need libperl-critic-perl has perlcritic
+	need_protobuf
 	find_postgres
 	install_missing
 	lint

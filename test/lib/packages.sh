@@ -36,6 +36,12 @@ need_postgres() {
 	need "$1" test -e "$2"
 }
 
+# What examples/proto_parser is built with.
+need_protobuf() {
+	need libprotobuf-c-dev cc -E -include protobuf-c/protobuf-c.h -x c /dev/null
+	need protobuf-c-compiler has protoc-c
+}
+
 # update_apt WHAT: gets apt ready, or tells the user to install WHAT.
 update_apt() {
 	if $apt_updated; then return; fi

@@ -63,10 +63,16 @@ copy_postgres() {
 		die "The PostgreSQL in $pg_bindir cannot be relocated. Set PG_CONFIG to another one."
 }
 
+# build_directory DIRECTORY: where its objects and generated files go.
+build_directory() {
+	echo "$build_cache/flow${1//\//-}"
+}
+
 # build DIRECTORY [MAKE_ARGUMENT...]: builds out of tree, and installs.
 build() {
-	local objects=$build_cache/flow${1//\//-} source=../../../$1
+	local objects source=../../../$1
 
+	objects=$(build_directory "$1")
 	mkdir -p "$objects"
 	# VPATH would also find the objects of a plain "make", perhaps for another PostgreSQL.
 	make -sk -j "$(getconf _NPROCESSORS_ONLN)" -C "$objects" -f "$source/Makefile" "${@:2}" \
