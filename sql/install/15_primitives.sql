@@ -39,3 +39,10 @@ CREATE FUNCTION flow.can_assign(from_type regtype, to_type regtype) RETURNS bool
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_can_assign';
 CREATE FUNCTION flow.can_be_key(type regtype) RETURNS boolean
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_can_be_key';
+
+CREATE FUNCTION flow.base_type(type regtype) RETURNS regtype
+    STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_base_type';
+
+-- NULL unless it is a row type.
+CREATE FUNCTION flow.relation_of(row_type regtype) RETURNS regclass
+    STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_relation_of';

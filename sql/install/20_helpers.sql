@@ -1,7 +1,8 @@
 -- Small look-ups that the rest shares.
 --
 -- Like all the functions up to 70_api.sql, these run only as the extension's
--- owner with search_path pinned, so a name cast to text comes out qualified.
+-- owner with search_path pinned, so a name cast to text comes out qualified.  Those
+-- with a subquery are in PL/pgSQL, which keeps its plans; SQL would make them anew.
 
 CREATE FUNCTION flow.fail(message text, hint text, condition text DEFAULT 'invalid_parameter_value')
 RETURNS void LANGUAGE plpgsql AS $$
@@ -9,40 +10,39 @@ BEGIN
     RAISE USING MESSAGE = message, HINT = hint, ERRCODE = condition;
 END $$;
 
-CREATE FUNCTION flow.texts(list jsonb) RETURNS text[] IMMUTABLE
+CREATE FUNCTION flow.texts(list jsonb) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
     RETURN ARRAY(SELECT jsonb_array_elements_text(list));
+END $$;
 
-CREATE FUNCTION flow.keys(object jsonb) RETURNS text[] IMMUTABLE
+CREATE FUNCTION flow.keys(object jsonb) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
     RETURN ARRAY(SELECT jsonb_object_keys(object));
+END $$;
 
 -- Some of an object's fields.
-CREATE FUNCTION flow.pick(object jsonb, VARIADIC fields text[]) RETURNS jsonb IMMUTABLE
+CREATE FUNCTION flow.pick(object jsonb, VARIADIC fields text[]) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
     RETURN (SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(object) WHERE key = ANY (fields));
+END $$;
 
 -- Names for a hint.
-CREATE FUNCTION flow.list(names text[]) RETURNS text IMMUTABLE
+CREATE FUNCTION flow.list(names text[]) RETURNS text STABLE
     RETURN coalesce(nullif(array_to_string(names, ', '), ''), '(none)');
 
 -- The search_path setting for a part of a spec.  Temporary tables must not shadow others.
-CREATE FUNCTION flow.search_path(part jsonb) RETURNS text IMMUTABLE
+CREATE FUNCTION flow.search_path(part jsonb) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
     RETURN array_to_string(
         ARRAY(SELECT quote_ident(s) FROM jsonb_array_elements_text(part -> 'search_path') s)
             || 'pg_temp'::text, ', ');
+END $$;
 
-CREATE FUNCTION flow.base_type(type regtype) RETURNS regtype STABLE
-BEGIN ATOMIC
-    WITH RECURSIVE chain AS (
-        SELECT t.oid, t.typbasetype FROM pg_type t WHERE t.oid = type
-        UNION ALL
-        SELECT t.oid, t.typbasetype FROM pg_type t JOIN chain c ON t.oid = c.typbasetype)
-    SELECT oid FROM chain WHERE typbasetype = 0;
-END;
-
-CREATE FUNCTION flow.relation_of(row_type regtype) RETURNS regclass STABLE
-    RETURN (SELECT nullif(typrelid, 0) FROM pg_type WHERE oid = row_type);
-
-CREATE FUNCTION flow.row_type_of(relation regclass) RETURNS regtype STABLE
+CREATE FUNCTION flow.row_type_of(relation regclass) RETURNS regtype LANGUAGE plpgsql STABLE AS $$
+BEGIN
     RETURN (SELECT reltype FROM pg_class WHERE oid = relation);
+END $$;
 
 CREATE FUNCTION flow.columns(relation regclass)
 RETURNS TABLE (num smallint, name text, type regtype, typmod int, collation_id regcollation,
@@ -58,21 +58,27 @@ BEGIN ATOMIC
     ORDER BY a.attnum;
 END;
 
-CREATE FUNCTION flow.column_names(relation regclass) RETURNS text[] STABLE
+CREATE FUNCTION flow.column_names(relation regclass) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
     RETURN ARRAY(SELECT name FROM flow.columns(relation));
+END $$;
 
 -- Empty if the table has no primary key, or a deferrable one.
-CREATE FUNCTION flow.primary_key(relation regclass) RETURNS text[] STABLE
+CREATE FUNCTION flow.primary_key(relation regclass) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
     RETURN ARRAY(SELECT a.attname::text
                  FROM pg_constraint c, unnest(c.conkey) WITH ORDINALITY k (num, place), pg_attribute a
                  WHERE c.conrelid = relation AND c.contype = 'p' AND NOT c.condeferrable
                    AND (a.attrelid, a.attnum) = (relation, k.num)
                  ORDER BY k.place);
+END $$;
 
 -- The row type of a queue; NULL for any other relation.
-CREATE FUNCTION flow.queue_type(relation regclass) RETURNS regtype STABLE
+CREATE FUNCTION flow.queue_type(relation regclass) RETURNS regtype LANGUAGE plpgsql STABLE AS $$
+BEGIN
     RETURN (SELECT q.row_type FROM flow.queue q JOIN pg_trigger g ON g.tgrelid = q.relation
             WHERE q.relation = queue_type.relation AND g.tgfoid = 'flow.require_reader'::regproc LIMIT 1);
+END $$;
 
 -- The pipeline of that name, if the caller may manage it.
 CREATE FUNCTION flow.find_pipeline(caller regrole, pipeline_name text) RETURNS flow.pipeline_status

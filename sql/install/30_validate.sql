@@ -73,12 +73,15 @@ BEGIN
 END $$;
 
 -- The row type of that name on a part's search path, or NULL.
-CREATE FUNCTION flow.same_named_type(part jsonb, name text) RETURNS regtype STABLE
+CREATE FUNCTION flow.same_named_type(part jsonb, name text) RETURNS regtype
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
     RETURN (SELECT t.oid
             FROM jsonb_array_elements_text(part -> 'search_path') WITH ORDINALITY s (schema, place)
             JOIN pg_namespace n ON n.nspname = s.schema
             JOIN pg_type t ON t.typnamespace = n.oid AND t.typname = name AND t.typtype = 'c'
             ORDER BY s.place LIMIT 1);
+END $$;
 
 -- The overloads of a handler, whose name is qualified.
 CREATE FUNCTION flow.overloads(name text) RETURNS SETOF oid STABLE

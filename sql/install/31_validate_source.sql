@@ -81,7 +81,7 @@ BEGIN
     ELSIF source ? 'state' AND source ->> 'mode' = 'swift' THEN
         PERFORM flow.fail('a Swift source has no state', 'Use mode => ''transform''.');
     ELSIF NOT flow.is_captured(source) AND NOT (source -> 'backfill')::boolean THEN
-        PERFORM flow.fail('a finite source with no backfill has no rows', 'Leave "backfill" out.');
+        PERFORM flow.fail('a source that is finite or rescanned has no rows but its backfill', 'Leave "backfill" out.');
     ELSIF source ? 'from_table' THEN
         PERFORM flow.check_source_table(p, source);
     END IF;

@@ -42,7 +42,9 @@ BEGIN
 END $$;
 
 -- The key is the state's primary key.  With no group_by, the table just has one row.
-CREATE FUNCTION flow.state_key(state regclass, group_by text[]) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- "argument" is what the user calls group_by.
+CREATE FUNCTION flow.state_key(state regclass, group_by text[], argument text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
 DECLARE
     primary_key text[] := flow.primary_key(state);
 BEGIN
@@ -52,18 +54,18 @@ BEGIN
     ELSIF cardinality(primary_key) <> cardinality(group_by) THEN
         PERFORM flow.fail(
             CASE WHEN primary_key = '{}' THEN format('state table %s has no primary key', state)
-                 WHEN group_by = '{}' THEN format('it needs a key for the primary key of %s (%s)', state, flow.list(primary_key))
-                 ELSE format('group_by (%s) does not match the primary key of %s (%s)',
-                             flow.list(group_by), state, flow.list(primary_key)) END,
-            'The state table needs a primary key, not deferrable, with one column for each '
-            'entry of group_by, in that order.', 'invalid_table_definition');
+                 WHEN group_by = '{}'
+                 THEN format('it has no %s, but the primary key of %s is (%s)', argument, state, flow.list(primary_key))
+                 ELSE format('%s (%s) does not match the primary key of %s (%s)',
+                             argument, flow.list(group_by), state, flow.list(primary_key)) END,
+            format('The state table needs a primary key, not deferrable, with one column for each '
+                   'entry of %s, in that order.', argument), 'invalid_table_definition');
     END IF;
 
     -- Equal types would hide this mistake.
     IF group_by @> primary_key AND group_by <> primary_key THEN
         PERFORM flow.fail(
-            format('group_by (%s) is not in the order of the primary key of %s',
-                   flow.list(group_by), state),
+            format('%s (%s) is not in the order of the primary key of %s', argument, flow.list(group_by), state),
             format('List them as: %s.', flow.list(primary_key)), 'invalid_table_definition');
     END IF;
 
@@ -117,7 +119,10 @@ DECLARE
 BEGIN
     FOREACH stream IN ARRAY flow.texts(computation -> 'outputs') LOOP
         PERFORM flow.check_name('stream', stream);
-        IF p.spec -> 'sources' ? stream OR jsonb_array_length(p.spec -> 'writers' -> stream) > 1 THEN
+        IF stream = name AND p.spec -> 'sources' ? stream THEN
+            PERFORM flow.fail('an output has the source''s own name',
+                              'That names the rows which its handler gets. Rename one of them.', 'duplicate_object');
+        ELSIF p.spec -> 'sources' ? stream OR jsonb_array_length(p.spec -> 'writers' -> stream) > 1 THEN
             PERFORM flow.fail(format('stream "%s" is written twice', stream),
                               'A stream has one source or computation. Give this output another name.',
                               'duplicate_object');
@@ -137,7 +142,9 @@ BEGIN
         depends_on := flow.texts(coalesce(p.spec -> 'streams' -> stream -> 'depends_on', to_jsonb(ports)));
         IF whole AND (depends_on = '{}' OR NOT depends_on <@ ports) THEN
             PERFORM flow.fail(format('output "%s" cannot depend on (%s)', stream, array_to_string(depends_on, ', ')),
-                              format('List some of these in depends_on: %s.', flow.list(ports)));
+                              format('List some of these in depends_on: %s.', flow.list(ports))
+                              || CASE WHEN computation ->> 'mode' = 'swift'
+                                      THEN ' Swift emits only for messages.' ELSE '' END);
         END IF;
         plans := plans || (flow.output_plan(p, stream, row_type, NULL) || jsonb_build_object(
             'depends_on', depends_on,
@@ -246,10 +253,15 @@ BEGIN
             PERFORM flow.check_written(p.spec, input.stream);
         END IF;
         IF key IS NULL AND state IS NOT NULL THEN
-            key := flow.state_key(state, input.group_by);
+            key := flow.state_key(state, input.group_by,
+                                  CASE WHEN p.spec -> 'sources' ? name THEN 'partition_by' ELSE 'group_by' END);
         END IF;
 
         row_type := flow.stream_type(p, input.stream);
+        IF row_type IS NULL AND whole THEN
+            PERFORM flow.fail(format('input "%s" has no row type', input.stream),
+                              'Create a table or type of that name, or call flow.add_stream().', 'undefined_object');
+        END IF;
         CONTINUE WHEN row_type IS NULL;
         key := flow.match_key(p, computation, input.stream, input.group_by, key);
         IF input.on_message IS NULL AND whole THEN
@@ -258,14 +270,15 @@ BEGIN
 
         inputs := inputs || (flow.input_plan(p, name, input.stream, input.group_by) || jsonb_strip_nulls(jsonb_build_object(
             'priority', nullif(input.priority, 0),
-            'skip_if', flow.skip_if_for(p, computation, row_type, whole AND input.is_last AND NOT inputs @? '$[*].skip_if'),
+            'skip_if', flow.skip_if_for(p, computation, row_type, (whole OR p.state <> 'unknown') AND input.is_last
+                                                                   AND NOT inputs @? '$[*].skip_if'),
             'on_message', flow.choose_handler(p, computation, input.on_message, format('input "%s"', input.stream),
                                               row_type, state))));
     END LOOP;
 
     -- With only visits, the state says what the key is.
     IF key IS NULL AND state IS NOT NULL THEN
-        key := flow.state_key(state, flow.primary_key(state));
+        key := flow.state_key(state, flow.primary_key(state), 'group_by');
     END IF;
 END $$;
 
@@ -279,7 +292,8 @@ DECLARE
 BEGIN
     FOR t IN SELECT s.*, count(*) OVER () AS count FROM flow.timer_streams_of(p.spec, name) s LOOP
         PERFORM flow.check_choice('timers', t.definition ->> 'timers', '{event_time, system_time, real_time}');
-        IF t.stream = ANY (inputs || '{visits, state_ttl}') OR plans @> jsonb_build_array(jsonb_build_object('name', t.stream)) THEN
+        IF t.stream = ANY (inputs || flow.texts(computation -> 'outputs') || '{visits, state_ttl}')
+           OR plans @> jsonb_build_array(jsonb_build_object('name', t.stream)) THEN
             PERFORM flow.fail(format('timer stream "%s" has the name of another of its streams', t.stream),
                               'Rename one of them.', 'duplicate_object');
         ELSIF NOT t.definition ? 'on_timer' THEN

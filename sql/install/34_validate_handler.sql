@@ -1,7 +1,9 @@
 -- The validator: handlers.  src/ops/handler.c reads their signatures by the same rules.
 
-CREATE FUNCTION flow.array_of(type regtype) RETURNS oid STABLE
+CREATE FUNCTION flow.array_of(type regtype) RETURNS oid LANGUAGE plpgsql STABLE AS $$
+BEGIN
     RETURN (SELECT typarray FROM pg_type WHERE oid = type);
+END $$;
 
 CREATE FUNCTION flow.describe_overloads(name text) RETURNS text STABLE
     RETURN (SELECT string_agg(format('(%s) %s', pg_get_function_identity_arguments(o),

@@ -4,8 +4,8 @@
 -- rows.  They belong to the extension's owner: whoever owned a log could make
 -- producers run an index expression.
 
-CREATE FUNCTION flow.log_name(source int) RETURNS text IMMUTABLE RETURN 'flow.log_' || source;
-CREATE FUNCTION flow.timers_name(part int) RETURNS text IMMUTABLE RETURN 'flow.timers_' || part;
+CREATE FUNCTION flow.log_name(source int) RETURNS text IMMUTABLE RETURN 'flow.log_' || source::text;
+CREATE FUNCTION flow.timers_name(part int) RETURNS text IMMUTABLE RETURN 'flow.timers_' || part::text;
 
 -- The columns are those of a FlowChunk, in the order that chunk.c expects.
 CREATE FUNCTION flow.create_log(source int, owner regrole) RETURNS void LANGUAGE plpgsql AS $$
@@ -60,9 +60,9 @@ BEGIN ATOMIC
     WHERE c.num > 18;
 END;
 
--- Arrays hold base types, as those of a domain would block its changes.  Arrays do
--- not nest, so an array type gets a domain of flow's own.  Chunks come compressed.
-CREATE FUNCTION flow.add_log_column(source int, name text, type regtype) RETURNS void
+-- The ALTER TABLE clause that adds a column.  Arrays hold base types, as those of a domain would block
+-- its changes.  Arrays do not nest, so an array type gets a domain of flow's own.  Chunks come compressed.
+CREATE FUNCTION flow.new_log_column(source int, name text, type regtype) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     element text := format_type(type, -1);
@@ -71,8 +71,7 @@ BEGIN
         element := format('%s_%s', flow.log_name(source), nextval('flow.object_id'));
         EXECUTE format('CREATE DOMAIN %s AS %s', element, format_type(type, -1));
     END IF;
-    EXECUTE format('ALTER TABLE %s ADD %I %s[], ALTER %2$I SET STORAGE EXTERNAL',
-                   flow.log_name(source), name, element);
+    RETURN format('ADD %I %s[], ALTER %1$I SET STORAGE EXTERNAL', name, element);
 END $$;
 
 -- Chunks whose event times are in the column get a copy of them.
@@ -108,6 +107,7 @@ DECLARE
     rows regclass := flow.relation_of(row_type);
     c record;
     new_name text;
+    additions text;
 BEGIN
     FOR c IN SELECT l.name, r.name IS NULL AS is_gone
              FROM flow.log_columns(source) l LEFT JOIN flow.columns(rows) r USING (name)
@@ -127,8 +127,11 @@ BEGIN
     END LOOP;
 
     PERFORM flow.check_storable(row_type);
-    PERFORM flow.add_log_column(source, name, flow.base_type(type)) FROM flow.columns(rows)
-    WHERE name NOT IN (SELECT name FROM flow.log_columns(source));
+    SELECT string_agg(flow.new_log_column(source, name, flow.base_type(type)), ', ' ORDER BY num) INTO additions
+    FROM flow.columns(rows) WHERE name NOT IN (SELECT name FROM flow.log_columns(source));
+    IF additions IS NOT NULL THEN
+        EXECUTE format('ALTER TABLE %s %s', flow.log_name(source), additions);
+    END IF;
 
     PERFORM flow.adopt('pg_class', flow.log_name(source)::regclass);
     PERFORM flow.adopt('pg_type', element) FROM flow.log_columns(source) WHERE element <> type;
@@ -150,7 +153,8 @@ BEGIN
         hash int NOT NULL,
         trigger_times timestamptz[] NOT NULL,
         event_times timestamptz[],
-        least_event_time timestamptz%3$s) WITH (fillfactor = 70);
+        least_event_time timestamptz,
+        late_times timestamptz[]%3$s) WITH (fillfactor = 70);
         ALTER TABLE %1$s REPLICA IDENTITY FULL;
         CREATE INDEX timers_%2$s_hash ON %1$s (hash);
         CREATE INDEX timers_%2$s_due ON %1$s (due, hash);
@@ -173,13 +177,15 @@ END $$;
 
 -- The "!" makes a part's trigger fire before the table's own.
 CREATE FUNCTION flow.trigger_name(part flow.part) RETURNS text IMMUTABLE
-    RETURN CASE part.kind WHEN 'source' THEN '!flow_capture_' ELSE '!flow_guard_' END || part.id;
+    RETURN CASE part.kind WHEN 'source' THEN '!flow_capture_' ELSE '!flow_guard_' END || part.id::text;
 
 -- Where the part's trigger is, whatever that is now called; NULL if it has none.
-CREATE FUNCTION flow.trigger_table(part flow.part) RETURNS regclass STABLE
+CREATE FUNCTION flow.trigger_table(part flow.part) RETURNS regclass LANGUAGE plpgsql STABLE AS $$
+BEGIN
     RETURN (SELECT min(tgrelid) FROM pg_trigger
             WHERE tgname = flow.trigger_name(part)::name AND tgparentid = 0
               AND tgfoid IN ('flow.capture'::regproc, 'flow.guard_state'::regproc));
+END $$;
 
 -- Capture on a source, or the guard on a state table.  The lock waits out writers that would miss it.
 CREATE FUNCTION flow.add_trigger(part flow.part, relation regclass) RETURNS void LANGUAGE plpgsql AS $$

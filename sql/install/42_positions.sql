@@ -96,6 +96,7 @@ DECLARE
     cursors flow.cursor[] := ARRAY(SELECT c FROM flow.cursor c WHERE part = job_part);
     progress flow.head_start[] := CASE WHEN has_new_key THEN ARRAY(SELECT flow.drained_progress_of(job_part))
                                        ELSE ARRAY(SELECT flow.progress_of(job_part)) END;
+    pass flow.visit := (SELECT v FROM flow.visit v WHERE part = job_part ORDER BY phase, passed LIMIT 1);
 BEGIN
     PERFORM flow.drop_jobs(job_part);
     INSERT INTO flow.job (part, partition, lower_key, upper_key, held)
@@ -114,6 +115,11 @@ BEGIN
            h.position, h.released_time, h.released_origin, h.released_path, h.released_position
     FROM flow.job j JOIN unnest(progress) h ON h.lower_key < j.upper_key AND j.lower_key < h.upper_key
     WHERE j.part = job_part AND h.position > 0;
+
+    -- A periodic pass over the keys goes on from where the slowest partition was.
+    INSERT INTO flow.visit
+    SELECT job_part, i, pass.phase, pass.began, pass.after, pass.at_end, pass.passed, pass.expected
+    FROM generate_series(0, partitions - 1) i WHERE pass.phase = 0 AND NOT has_new_key;
 END $$;
 
 -- Moves all of a log's readers to a position, from which on they have released nothing.

@@ -7,11 +7,19 @@ BEGIN ATOMIC
     SELECT i ->> 'stream', i -> 'group_by' FROM jsonb_array_elements(plan -> 'inputs') i;
 END;
 
--- Would the new plan misread where its jobs are, or strand what they have not read?
-CREATE FUNCTION flow.is_reshaped(old jsonb, new jsonb) RETURNS boolean IMMUTABLE
-    RETURN old ? 'inputs' AND (
-        flow.pick(old, 'key', 'state', 'in_order', 'spread', 'host') <> flow.pick(new, 'key', 'state', 'in_order', 'spread', 'host')
-        OR EXISTS (SELECT * FROM flow.input_keys(old) EXCEPT SELECT * FROM flow.input_keys(new)));
+-- A change by which jobs would misread where they are, or strand what they have not read; or NULL.
+CREATE FUNCTION flow.reshaping(old jsonb, new jsonb) RETURNS text IMMUTABLE
+    RETURN CASE
+        WHEN old ? 'inputs' IS NOT true THEN NULL
+        WHEN flow.pick(old, 'state') <> flow.pick(new, 'state') THEN 'get a new state table'
+        WHEN flow.pick(old, 'in_order') <> flow.pick(new, 'in_order') THEN 'change in_order'
+        WHEN EXISTS (SELECT stream FROM flow.input_keys(old) EXCEPT SELECT stream FROM flow.input_keys(new))
+            THEN 'lose an input'
+        WHEN flow.pick(old, 'key', 'spread') <> flow.pick(new, 'key', 'spread')
+             OR EXISTS (SELECT * FROM flow.input_keys(old) EXCEPT SELECT * FROM flow.input_keys(new))
+            THEN 'get a new key'
+        WHEN flow.pick(old, 'host') <> flow.pick(new, 'host')
+            THEN 'begin or cease to run in the jobs of ' || coalesce(new -> 'host', old -> 'host')::text END;
 
 CREATE FUNCTION flow.is_another_source(old flow.part, new jsonb) RETURNS boolean STABLE
     RETURN (coalesce(flow.trigger_table(old), to_regclass(old.plan ->> 'table')),
@@ -29,10 +37,10 @@ END $$;
 -- Why a job cannot get a new plan, and a hint; or NULL.
 CREATE FUNCTION flow.job_change_problem(p flow.pipeline_status, old flow.part, new jsonb) RETURNS text[]
     RETURN CASE
-        WHEN NOT flow.is_reshaped(old.plan, new) THEN NULL
+        WHEN flow.reshaping(old.plan, new) IS NULL THEN NULL
         WHEN p.state NOT IN ('unknown', 'stopped', 'completed') THEN
-            ARRAY['cannot get a new key, state table or order, be fused or unfused, or lose an input, while '
-                  'the pipeline is ' || p.state, 'Call flow.stop_pipeline(), and wait for it to be stopped.']
+            ARRAY[format('cannot %s while the pipeline is %s', flow.reshaping(old.plan, new), p.state),
+                  'Call flow.stop_pipeline(), and wait for it to be stopped.']
         WHEN flow.has_backlog(old.id) THEN ARRAY['has a backlog', 'Start the pipeline and stop it, so that it drains.']
         WHEN EXISTS (SELECT FROM flow.job WHERE part = old.id AND held > 0)
              AND (new -> 'in_order' IS DISTINCT FROM 'true'
@@ -64,8 +72,13 @@ BEGIN
     ELSIF old.kind = 'timers' AND p.spec -> 'computations' ? (old.plan ->> 'computation')
           AND (new IS NOT NULL OR old.plan ? 'on_timer') THEN
         what := format('computation "%s"', old.plan ->> 'computation');
-        problem := CASE WHEN flow.pick(old.plan, 'key', 'clock') <> flow.pick(new, 'key', 'clock') AND flow.has_timers(old.id)
-                        THEN ARRAY['has pending timers, so its key and its clock are fixed', start_over] END;
+        problem := CASE
+            WHEN flow.pick(old.plan, 'key', 'clock') = flow.pick(new, 'key', 'clock') OR NOT flow.has_timers(old.id) THEN NULL
+            WHEN new IS NOT NULL THEN ARRAY['has pending timers, so its key and its clock are fixed', start_over]
+            ELSE ARRAY[format('would lose the pending timers of stream %s', old.plan -> 'name'),
+                       CASE WHEN old.plan ->> 'name' = 'timers' THEN start_over
+                            ELSE format('Give them up with flow.remove(%L, %L).', p.name,
+                                        concat(old.plan ->> 'computation', '/', old.plan ->> 'name')) END] END;
     ELSIF new IS NOT NULL THEN
         problem := flow.job_change_problem(p, old, new);
     END IF;
@@ -75,8 +88,11 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION flow.find_part(pipeline_id int, part_kind text, part_name text) RETURNS flow.part STABLE
+CREATE FUNCTION flow.find_part(pipeline_id int, part_kind text, part_name text) RETURNS flow.part
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
     RETURN (SELECT t FROM flow.part t WHERE pipeline = pipeline_id AND kind = part_kind AND name = part_name);
+END $$;
 
 CREATE FUNCTION flow.store_part(pipeline_id int, part_kind text, part_name text, new jsonb) RETURNS flow.part
 LANGUAGE plpgsql AS $$
@@ -142,7 +158,7 @@ DECLARE
     logs int[] := ARRAY(SELECT (flow.find_part(job.pipeline, CASE WHEN (i -> 'is_source')::boolean THEN 'source' ELSE 'stream' END,
                                                i ->> 'stream')).id
                         FROM jsonb_array_elements(job.plan -> 'inputs') i);
-    has_new_key boolean := coalesce(flow.is_reshaped(old.plan, job.plan), false);
+    has_new_key boolean := flow.reshaping(old.plan, job.plan) IS NOT NULL;
 BEGIN
     DELETE FROM flow.cursor c WHERE c.part = job.id AND c.log <> ALL (logs);
     DELETE FROM flow.head_start h WHERE h.part = job.id AND h.log <> ALL (logs);

@@ -1,11 +1,12 @@
 -- Editing a pipeline's spec.
 
 -- A name as the caller's search path resolves it now.  What does not exist gets the first schema.
-CREATE FUNCTION flow.qualify(field text, name text, search_path jsonb) RETURNS text LANGUAGE plpgsql AS $$
+CREATE FUNCTION flow.qualify(what text, field text, name text, search_path jsonb) RETURNS text
+LANGUAGE plpgsql AS $$
 DECLARE
     words text[];
 BEGIN
-    words := parse_ident(name, field NOT LIKE 'on\_%');  -- a handler may come with its arguments
+    words := parse_ident(name, field NOT LIKE 'on\_%' OR name !~ '\(.*\)$');  -- a handler may come with its arguments
     RETURN (SELECT candidate
             FROM unnest(CASE cardinality(words) WHEN 1 THEN flow.texts(search_path) || '{public}'::text[]
                                                 ELSE words[cardinality(words) - 1:cardinality(words) - 1] END)
@@ -17,11 +18,12 @@ BEGIN
                           ELSE field <> 'name' AND to_regclass(candidate) IS NOT NULL END DESC, s.place
             LIMIT 1);
 EXCEPTION WHEN invalid_parameter_value THEN
-    PERFORM flow.fail(format('%s cannot be %L', field, name), 'Give a name as SQL would have it, quoted if need be.');
+    PERFORM flow.fail(format('%s of %s cannot be %L', field, what, name),
+                      'Give a name as SQL would have it, quoted if need be.');
 END $$;
 
 -- A part as a spec has it: with no NULLs, and qualified names.  Calls give tables and types by OID.
-CREATE FUNCTION flow.spec_part(kind text, args jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE FUNCTION flow.spec_part(kind text, name text, args jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     path jsonb := jsonb_path_query_array(args, '$.search_path[*] ? (!(@ starts with "pg_temp"))');
 BEGIN
@@ -30,7 +32,7 @@ BEGIN
                 WHEN key = 'row_type' AND text ~ '^\d+$' THEN to_jsonb(text::oid::regtype)
                 WHEN key IN ('from_table', 'to_table', 'state') AND text ~ '^\d+$' THEN to_jsonb(text::oid::regclass)
                 WHEN key IN ('from_table', 'to_table', 'state', 'row_type') OR key LIKE 'on\_%'
-                    THEN to_jsonb(flow.qualify(key, text, path))
+                    THEN to_jsonb(flow.qualify(format('%s "%s"', kind, name), key, text, path))
                 ELSE value END), '{}')
             FROM jsonb_each(args), concat(value #>> '{}') text
             WHERE value <> 'null' AND key IN (SELECT field FROM flow.fields(kind)));
@@ -145,15 +147,18 @@ END;
 CREATE FUNCTION flow.define_part(p flow.pipeline_status, kind text, args jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    part jsonb := flow.spec_part(kind, args);
     name text := args ->> 'name';
+    part jsonb := flow.spec_part(kind, name, args);
     section text := kind || 's';
 BEGIN
     IF kind = 'sink' THEN
         name := coalesce(name, format('%s_to_%s', args ->> 'stream',
                                       (SELECT relname FROM pg_class WHERE oid = (args ->> 'to_table')::oid)));
     ELSIF kind IN ('input', 'timer_stream') THEN
-        PERFORM flow.check_name('stream', name);
+        PERFORM flow.check_name(CASE kind WHEN 'input' THEN 'stream' ELSE 'timer stream' END, name);
+        PERFORM flow.fail(format('"%s" of pipeline "%s" is a source', args ->> 'computation', p.name),
+                          'Only a computation has inputs and timers.', 'wrong_object_type')
+        WHERE p.spec -> 'sources' ? (args ->> 'computation');
         part := coalesce(p.spec -> section -> (args ->> 'computation'), '{}') || jsonb_build_object(name, part);
         name := args ->> 'computation';
         kind := 'computation';
@@ -179,10 +184,15 @@ END $$;
 -- that one which always fails can be taken out.
 CREATE FUNCTION flow.uninstall(p flow.pipeline_status, old flow.part) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM flow.check_change(p, old, NULL) WHERE p.state <> 'paused' OR old.kind = 'source';
+    PERFORM flow.check_change(p, old, NULL) WHERE old.kind = 'source' OR (old.kind <> 'timers' AND p.state <> 'paused');
     PERFORM flow.unwatch_ddl(p.id);
     PERFORM flow.drop_part(t) FROM flow.part t
     WHERE t.id = old.id OR (t.pipeline = p.id AND old.kind = 'computation' AND t.plan ->> 'computation' = old.name);
+
+    -- A stream goes with the last of its writer and its readers.
+    PERFORM flow.drop_part(t) FROM flow.part t
+    WHERE t.pipeline = p.id AND t.kind = 'stream' AND NOT flow.expand(p.spec) -> 'writers' ? t.name
+      AND NOT EXISTS (SELECT FROM flow.cursor c WHERE c.log = t.id);
     PERFORM flow.watch_ddl(p.id);
 END $$;
 

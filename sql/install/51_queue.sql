@@ -29,7 +29,7 @@ DECLARE
     row_type regtype;
     hint text;
 BEGIN
-    view := flow.qualify('name', name, args -> 'search_path');
+    view := flow.qualify('a queue', 'name', name, args -> 'search_path');
     row_type := flow.find_row_type(caller, (args ->> 'row_type')::oid::regtype::text);
     IF to_regclass(view) IS NOT NULL AND flow.queue_type(view) IS DISTINCT FROM row_type THEN
         PERFORM flow.fail(format('%s exists, and is not a queue of %s', view, row_type),

@@ -5,33 +5,33 @@ CREATE FUNCTION flow.fields(kind text) RETURNS TABLE (field text, type text, by_
 BEGIN ATOMIC
     SELECT unnest(fields::text[]), type, by_default::jsonb
     FROM (VALUES
-        ('{pipeline}', '{workers}', 'number', '2'),
+        ('{pipeline}', '{workers}', 'integer', '2'),
         ('{pipeline}', '{parameters, settings, part_settings, streams, sources, computations, inputs, timer_streams, '
                        'sinks, throttlers}', 'object', '{}'),
-        ('{source, computation, sink}', '{search_path}', 'array', NULL),
+        ('{source, computation, sink}', '{search_path}', 'array of strings', NULL),
         ('{stream, source}', '{row_type}', 'string', NULL),
-        ('{stream}', '{depends_on}', 'array', NULL),
+        ('{stream}', '{depends_on}', 'array of strings', NULL),
         ('{source}', '{from_table, from_query, event_time, out_of_orderness, idle_timeout, rescan_every, max_drift}',
          'string', NULL),
         ('{source}', '{backfill}', 'boolean', 'true'),
         ('{source}', '{finite}', 'boolean', 'false'),
         ('{source}', '{retention}', 'string', '"00:00:00"'),
-        ('{source}', '{partition_by}', 'array', NULL),
+        ('{source}', '{partition_by}', 'array of strings', NULL),
         ('{source, computation}', '{skip_if, throttler, state, on_init, on_sync}', 'string', NULL),
-        ('{source, computation}', '{outputs}', 'array', NULL),
+        ('{source, computation}', '{outputs}', 'array of strings', NULL),
         ('{source, computation}', '{mode}', 'string', '"transform"'),
         ('{source, computation}', '{parameters}', 'object', NULL),
         ('{source, computation, input}', '{on_message}', 'string', NULL),
-        ('{computation}', '{inputs}', 'array', NULL),
+        ('{computation}', '{inputs}', 'array of strings', NULL),
         ('{computation}', '{on_visit, state_ttl, visit_every}', 'string', NULL),
         ('{computation}', '{in_order}', 'boolean', 'false'),
-        ('{computation}', '{partitions}', 'number', NULL),
+        ('{computation}', '{partitions}', 'integer', NULL),
         ('{computation}', '{processing_mode}', 'string', '"exactly_once"'),
-        ('{computation, input}', '{group_by}', 'array', NULL),
+        ('{computation, input}', '{group_by}', 'array of strings', NULL),
         ('{computation, timer_stream}', '{on_timer}', 'string', NULL),
         ('{computation, timer_stream}', '{timers}', 'string', '"event_time"'),
-        ('{input}', '{priority}', 'number', '0'),
-        ('{timer_stream}', '{streams}', 'array', NULL),
+        ('{input}', '{priority}', 'integer', '0'),
+        ('{timer_stream}', '{streams}', 'array of strings', NULL),
         ('{timer_stream}', '{delay}', 'string', '"00:00:00"'),
         ('{sink}', '{stream, to_table}', 'string', NULL),
         ('{sink}', '{mode}', 'string', '"append"'),
@@ -46,29 +46,47 @@ BEGIN
     IF jsonb_typeof(object) IS DISTINCT FROM 'object' THEN
         PERFORM flow.fail(format('%s must be a JSON object', what), 'See flow.get_spec() for the layout.');
     END IF;
-    PERFORM flow.fail(CASE WHEN f.field IS NULL THEN format('%s has an unknown field "%s"', what, o.key)
-                           ELSE format('"%s" of %s must be a JSON %s', o.key, what, f.type) END,
+    PERFORM flow.fail(format('%s has an unknown field "%s"', what, key),
                       format('Its fields are: %s.', flow.list(ARRAY(SELECT field FROM flow.fields(kind) ORDER BY 1))))
-    FROM jsonb_each(object) o LEFT JOIN flow.fields(kind) f ON f.field = o.key
-    WHERE f.field IS NULL OR jsonb_typeof(o.value) NOT IN (f.type, 'null');
+    FROM jsonb_object_keys(object) key WHERE key NOT IN (SELECT field FROM flow.fields(kind));
+    PERFORM flow.fail(format('"%s" of %s must be a JSON %s', key, what, f.type), 'See flow.get_spec() for the layout.')
+    FROM jsonb_each(object) JOIN flow.fields(kind) f ON f.field = key
+    WHERE value <> 'null' AND NOT CASE f.type
+        WHEN 'integer' THEN value::text ~ '^-?\d{1,9}$'
+        WHEN 'array of strings' THEN jsonb_typeof(value) = 'array' AND NOT value @? 'strict $[*] ? (@.type() != "string")'
+        ELSE jsonb_typeof(value) = f.type END;
 
     RETURN (SELECT coalesce(jsonb_object_agg(field, value), '{}')
             FROM flow.fields(kind), coalesce(nullif(object -> field, 'null'), by_default) value WHERE value IS NOT NULL);
 END $$;
 
--- The objects of one kind, by name.
-CREATE FUNCTION flow.read_section(kind text, section jsonb, search_path jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- The objects of one kind, by name.  "whose" is the pipeline or computation that has them.
+CREATE FUNCTION flow.read_section(kind text, whose text, section jsonb, search_path jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
 BEGIN
     IF jsonb_typeof(section) <> 'object' THEN
-        PERFORM flow.fail(format('each computation''s %ss must be a JSON object', kind), 'See flow.get_spec() for the layout.');
+        PERFORM flow.fail(format('"%ss" of %s must be a JSON object', kind, whose),
+                          'See flow.get_spec() for the layout.');
     END IF;
     PERFORM flow.check_name(kind, key) FROM jsonb_each(section);
-    RETURN (SELECT coalesce(jsonb_object_agg(key, flow.spec_part(kind, jsonb_build_object('search_path', search_path)
-                                                 || flow.check_fields(kind, format('%s "%s"', kind, key), value))), '{}')
-            FROM jsonb_each(section));
+    RETURN (SELECT coalesce(jsonb_object_agg(key, flow.spec_part(kind, key, part)), '{}')
+            FROM jsonb_each(section),
+                 flow.check_fields(kind, format('%s "%s" of %s', replace(kind, '_', ' '), key, whose), value) fields,
+                 jsonb_concat(jsonb_build_object('search_path', search_path), fields) part);
 END $$;
 
--- Checks settings, and gives sizes in kB and durations in ms.  A null stays, to take one away.
+-- A size in kB, a duration in ms, another number, or NULL if it is none.
+CREATE FUNCTION flow.setting_number(key text, value jsonb) RETURNS numeric LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE WHEN key IN ('parameters', 'skip_if') THEN NULL
+                WHEN jsonb_typeof(value) = 'number' THEN value::numeric
+                WHEN key = 'cache_size' THEN pg_size_bytes(value #>> '{}') / 1024
+                WHEN key = 'max_epoch_duration' THEN ceil(extract(epoch FROM (value #>> '{}')::interval) * 1000) END;
+EXCEPTION WHEN data_exception THEN
+    RETURN NULL;
+END $$;
+
+-- Checks settings, and turns sizes and durations into numbers.  A null stays, to take one away.
 CREATE FUNCTION flow.read_settings(p flow.pipeline_status, part_name text, settings jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -93,17 +111,13 @@ BEGIN
         PERFORM flow.fail('settings must be a JSON object', 'Write them as {"name": value}.');
     END IF;
 
-    FOR setting IN SELECT key, value, value #>> '{}' AS text, jsonb_typeof(value) AS type FROM jsonb_each(settings) LOOP
+    FOR setting IN SELECT key, value, jsonb_typeof(value) AS type FROM jsonb_each(settings) LOOP
         IF setting.key <> ALL (allowed) THEN
             PERFORM flow.fail(format('%s has no setting "%s"', what, setting.key), format('It has: %s.', flow.list(allowed)));
         END IF;
         CONTINUE WHEN setting.type IN ('null', CASE setting.key WHEN 'parameters' THEN 'object' WHEN 'skip_if' THEN 'string' END);
 
-        number := CASE WHEN setting.key IN ('parameters', 'skip_if') THEN NULL
-                       WHEN setting.type = 'number' THEN setting.text::numeric
-                       WHEN setting.type <> 'string' THEN NULL
-                       WHEN setting.key = 'cache_size' THEN pg_size_bytes(setting.text) / 1024
-                       WHEN setting.key = 'max_epoch_duration' THEN ceil(extract(epoch FROM setting.text::interval) * 1000) END;
+        number := flow.setting_number(setting.key, setting.value);
         IF setting.key = 'cache_size' AND number >= 0 THEN
             number := greatest(number, 64);
         END IF;
@@ -113,7 +127,9 @@ BEGIN
             PERFORM flow.fail(format('"%s" of %s cannot be %s', setting.key, what, setting.value), CASE setting.key
                 WHEN 'parameters' THEN 'Give a JSON object.' WHEN 'skip_if' THEN 'Give a condition, as a string.'
                 WHEN 'workers' THEN 'Give a number from 1 to 32.' WHEN 'cache_size' THEN 'Give a size, such as "64MB".'
-                WHEN 'max_epoch_duration' THEN 'Give a time, such as "100 ms".' ELSE 'Give a positive number.' END);
+                WHEN 'max_epoch_duration' THEN 'Give a time, such as "100 ms".'
+                WHEN 'rate' THEN 'Give a positive number.' WHEN 'burst' THEN 'Give a positive number.'
+                ELSE 'Give a positive whole number.' END);
         END IF;
         settings := settings || jsonb_build_object(setting.key, number);
     END LOOP;
@@ -142,17 +158,20 @@ CREATE FUNCTION flow.replace_spec(p flow.pipeline_status, spec jsonb, search_pat
 LANGUAGE plpgsql AS $$
 DECLARE
     before jsonb := p.spec;
+    whose text := format('pipeline "%s"', p.name);
     kind text;
     removed flow.part;
 BEGIN
-    p.spec := flow.check_fields('pipeline', 'the spec', spec);
+    p.spec := flow.check_fields('pipeline', 'the spec of ' || whose, spec);
     PERFORM flow.check_pipeline_options(p.name, p.spec);
     FOREACH kind IN ARRAY '{stream, source, computation, sink, throttler}'::text[] LOOP
-        p.spec := jsonb_set(p.spec, ARRAY[kind || 's'], flow.read_section(kind, p.spec -> (kind || 's'), search_path));
+        p.spec := jsonb_set(p.spec, ARRAY[kind || 's'],
+                            flow.read_section(kind, whose, p.spec -> (kind || 's'), search_path));
     END LOOP;
     FOREACH kind IN ARRAY '{input, timer_stream}'::text[] LOOP
         p.spec := jsonb_set(p.spec, ARRAY[kind || 's'], (
-            SELECT coalesce(jsonb_object_agg(key, flow.read_section(kind, value, search_path)), '{}')
+            SELECT coalesce(jsonb_object_agg(key, flow.read_section(
+                       kind, format('computation "%s" of %s', key, whose), value, search_path)), '{}')
             FROM jsonb_each(p.spec -> (kind || 's'))));
     END LOOP;
     p.spec := p.spec || jsonb_build_object(

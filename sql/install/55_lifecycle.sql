@@ -135,7 +135,8 @@ BEGIN
     PERFORM flow.lock_pipeline(p.id);
     WITH blocked AS (
         DELETE FROM flow.failure f USING flow.part t
-        WHERE t.id = f.part AND t.pipeline = p.id AND t.name = skip.computation
+        WHERE t.id = f.part AND t.pipeline = p.id
+          AND t.name = coalesce((flow.find_part(p.id, 'computation', computation)).plan ->> 'host', computation)
           AND f.message IS NOT NULL AND NOT f.transient
         RETURNING f.*),
     -- A message with no key blocks every partition, and they go on when they find this.

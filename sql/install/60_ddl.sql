@@ -55,7 +55,8 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit 
 DECLARE
     refusal record;
 BEGIN
-    IF NOT EXISTS (SELECT FROM flow.part) THEN
+    IF NOT EXISTS (SELECT FROM flow.part)
+       OR (SELECT bool_and(schema_name IS NOT DISTINCT FROM 'flow') FROM pg_event_trigger_ddl_commands()) THEN
         RETURN;
     END IF;
 
@@ -75,7 +76,9 @@ BEGIN
                         UNION SELECT relid FROM pg_partition_tree(changed)
                         UNION SELECT inhparent FROM pg_inherits WHERE inhrelid = changed
                         UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = changed
-                        UNION SELECT oid FROM pg_class WHERE c.objid IN (reloftype, relnamespace)) related (relid)
+                        UNION SELECT oid FROM pg_class
+                        WHERE TG_TAG IN ('ALTER TYPE', 'ALTER SCHEMA')
+                          AND c.objid IN (reloftype, relnamespace)) related (relid)
           JOIN pg_class r ON r.oid = related.relid
           JOIN (SELECT relation, pipeline, true FROM flow.uses
                 UNION ALL

@@ -95,7 +95,10 @@ SELECT p.name AS pipeline, c.name AS computation, c.spec ->> 'mode' AS mode,
             WHEN EXISTS (SELECT FROM flow.failure f WHERE f.pipeline = p.id AND f.part IN (t.id, -p.id))
                 THEN 'a retry: see flow.errors'
             WHEN i.opening IS NOT NULL THEN format('the backfill of "%s"', i.opening)
-            WHEN i.unread > 0 THEN NULL
+            WHEN i.unread > 0 THEN (
+                SELECT 'the readers of "' || min(s.name) || '"' FROM flow.log_status s
+                WHERE s.pipeline = p.id AND s.plan ->> 'host' = c.name
+                  AND s.position - s.read_to > current_setting('flow.max_backlog')::int)
             WHEN j.await_event < 'infinity'
                 THEN format('the watermark of "%s" to reach %s', i.slowest, j.await_event)
             WHEN j.await_clock < 'infinity' THEN format('the clock to reach %s', j.await_clock)

@@ -257,7 +257,9 @@ flow_change_timers(FlowCall *call, FlowTimerAction action, const char *stream, T
 				   TimestampTz event_time)
 {
 	FlowStage *stage = call->stage;
-	FlowTimerRequest request = {action, stage->default_timers, keyed_item(call), {at, event_time}};
+	FlowItem *item = keyed_item(call);
+	FlowTimerRequest request = {
+		action, stage->default_timers, item, {at, event_time, event_time < item->on_time_from}};
 	bool cancels = action >= FLOW_TIMER_CANCEL;
 	int before = call->nrequests;
 

@@ -13,22 +13,26 @@
 static inline void
 add_parent(FlowLineage *lineage, FlowItem *parent)
 {
-	/* A late parent's children are late too, though the watermark may not have got there. */
-	TimestampTz on_time_from =
-		Max(parent->on_time_from,
-			parent->message.late ? parent->message.event_time + 1 : FLOW_TIME_MIN);
-
 	if (lineage->first == NULL)
 		lineage->first = parent;
 	flow_time_lower(&lineage->event_time, parent->message.event_time);
 	flow_time_lower(&lineage->arrival, flow_item_arrival(parent));
-	flow_time_lower(&lineage->on_time_from, on_time_from);
+	flow_time_lower(&lineage->on_time_from, parent->on_time_from);
+	lineage->late &= parent->message.late;
+}
+
+static inline FlowItem *
+first_parent(FlowCall *call, const FlowEmitOptions *options)
+{
+	if (options->nparents > 0)
+		return &call->items[options->parents[0]];
+	return call->item != NULL ? call->item : &call->items[0];
 }
 
 static inline FlowLineage
 find_lineage(FlowCall *call, const FlowEmitOptions *options)
 {
-	FlowLineage lineage = {NULL, FLOW_TIME_MAX, FLOW_TIME_MAX, FLOW_TIME_MAX};
+	FlowLineage lineage = {NULL, FLOW_TIME_MAX, FLOW_TIME_MAX, FLOW_TIME_MAX, true};
 
 	if (options->nparents > 0)
 	{
@@ -101,13 +105,23 @@ add_message(FlowCall *call, FlowOutput *output, const Datum *row, const bool *ro
 	fields[FLOW_FIELD_ARRIVAL] = TimestampTzGetDatum(lineage->arrival);
 	fields[FLOW_FIELD_WATERMARK] = TimestampTzGetDatum(lineage->on_time_from);
 	fields[FLOW_FIELD_POSITION] = fields[FLOW_FIELD_HASH] = 0;
-	fields[FLOW_FIELD_FLAGS] =
-		Int16GetDatum((lineage->event_time < lineage->on_time_from ? FLOW_FLAG_LATE : 0) |
-					  (flow_item_is_backfill(stage, lineage->first) ? FLOW_FLAG_BACKFILL : 0));
+	fields[FLOW_FIELD_FLAGS] = Int16GetDatum(
+		(lineage->late || lineage->event_time < lineage->on_time_from ? FLOW_FLAG_LATE : 0) |
+		(flow_item_is_backfill(stage, lineage->first) ? FLOW_FLAG_BACKFILL : 0));
 	fields[FLOW_FIELD_ORIGIN] =
 		Int64GetDatum(build_path(call, lineage->first, id_suffix, &stage->path));
 	fields[FLOW_FIELD_PATH] = PointerGetDatum(stage->path.data);
 	flow_outputs_add(stage->outputs, output, call->port->index, values, nulls);
+}
+
+/* A sink has no use for metadata, but its rows count: other rows' ids must not depend on readers. */
+static inline void
+add_for_sinks(FlowCall *call, FlowOutput *output, const Datum *values, const bool *nulls,
+			  const FlowEmitOptions *options)
+{
+	if (options->id_suffix == NULL)
+		first_parent(call, options)->emitted++;
+	flow_outputs_add(call->stage->outputs, output, call->port->index, values, nulls);
 }
 
 static void
@@ -169,11 +183,10 @@ flow_emit_values(FlowCall *call, FlowOutput *output, TupleDesc desc, const Datum
 		nulls = converted->nulls;
 	}
 
-	/* A sink has no use for metadata. */
 	if (output->message_desc == NULL && stage->generator == NULL)
 	{
 		if (!options->hidden)
-			flow_outputs_add(stage->outputs, output, call->port->index, values, nulls);
+			add_for_sinks(call, output, values, nulls, options);
 		return;
 	}
 
@@ -192,7 +205,7 @@ flow_emit_values(FlowCall *call, FlowOutput *output, TupleDesc desc, const Datum
 	if (output->message_desc != NULL)
 		add_message(call, output, values, nulls, &lineage, options->id_suffix);
 	else
-		flow_outputs_add(stage->outputs, output, call->port->index, values, nulls);
+		add_for_sinks(call, output, values, nulls, options);
 }
 
 /* The same, for a composite value. */

@@ -136,10 +136,14 @@ flow_generator_pass_mark(FlowGenerator *generator, const FlowChunk *mark)
 {
 	FlowSourceTime *time = &generator->time;
 
-	if (!mark->continues || (!mark->backfill && mark->watermark != FLOW_TIME_MIN))
+	if (!mark->continues)
 		end_transaction(generator);
-	if (!mark->continues || !mark->backfill)
-		flow_time_raise(&time->watermark, mark->watermark);
+	if ((!mark->continues || !mark->backfill) && mark->watermark > time->watermark)
+	{
+		flow_stage_settle(generator->stage);
+		time->watermark = mark->watermark;
+		generator->changed = true;
+	}
 	if (mark->idle)
 		flow_watermark_follow_clock(time, mark->arrival);
 }

@@ -179,7 +179,9 @@ fire_first(FlowStage *stage, FlowPort *port, TimestampTz clock)
 	}
 
 	flow_timers_cancel(port->timers, item.entry, timer.at);
-	item.message.event_time = item.on_time_from = timer.event_time;
+	item.message.event_time = timer.event_time;
+	item.message.late = timer.late;
+	item.on_time_from = timer.late ? stage->job->reader->event_clock : timer.event_time;
 	item.trigger_time = timer.at;
 	item.system_time = timer_system_time(stage, port, &item, clock);
 	item.timer_limit = timer_limit(stage, port, &item, clock);

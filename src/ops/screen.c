@@ -7,6 +7,8 @@
 #include "postgres.h"
 
 #include "base/catalog.h"
+#include "base/expression.h"
+#include "base/role.h"
 #include "data/compute.h"
 #include "data/convert.h"
 #include "ops/stage.h"
@@ -74,16 +76,39 @@ raise_unless_set_aside(FlowStage *stage, const FlowMessage *message)
 			errmsg("a message's key can now be computed"));
 }
 
+/* The intake only flagged the row, so its expressions run again for the error. */
+static void
+raise_source_error(const FlowMessage *message)
+{
+	const FlowInput *input = message->input;
+	Jsonb *plan = flow_record_jsonb(flow_sql_first("SELECT plan FROM flow.part WHERE id = $1",
+												   flow_arg_int32(input->cursor.log)),
+									"plan");
+	const char *expressions[] = {
+		flow_plan_text(plan, "skip_if"),
+		flow_plan_bool(plan, "timed_by_handler") ? NULL : flow_plan_text(plan, "event_time")};
+
+	flow_set_in_scope("search_path", flow_plan_text(plan, "search_path"));
+	for (int i = 0; i < lengthof(expressions); i++)
+	{
+		if (expressions[i] != NULL)
+			flow_compute_again(message->batch, message->row,
+							   flow_parse_expression(expressions[i], input->row_desc),
+							   input->row_desc);
+	}
+	ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+			errmsg("event_time or skip_if of source \"%s\" raised an error for a message",
+				   input->stream),
+			errhint(SKIP_HINT));
+}
+
 static void
 check_message(const FlowStage *stage, const FlowMessage *message)
 {
 	const FlowVector *keys = &message->batch->columns[message->input->row_desc->natts];
 
 	if (flow_message_has_flag(message, FLOW_FLAG_FAILED_AT_SOURCE))
-		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-				errmsg("event_time or skip_if of source \"%s\" raised an error for a message",
-					   message->input->stream),
-				errhint(SKIP_HINT));
+		raise_source_error(message);
 	if (message->event_time == FLOW_TIME_MIN)
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 				errmsg("event time of a message of stream \"%s\" is NULL or infinite",

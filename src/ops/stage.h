@@ -70,6 +70,7 @@ typedef struct FlowLineage
 	TimestampTz event_time;
 	TimestampTz arrival;
 	TimestampTz on_time_from;
+	bool late; /* all of them are */
 } FlowLineage;
 
 typedef struct FlowTimerRequest

@@ -19,6 +19,7 @@
 #include "parser/parse_coerce.h"
 #include "parser/parse_relation.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/plancache.h"
 #include "utils/typcache.h"
 
@@ -128,6 +129,26 @@ flow_can_assign(PG_FUNCTION_ARGS)
 	Oid to = PG_GETARG_OID(1);
 
 	PG_RETURN_BOOL(can_coerce_type(1, &from, &to, COERCION_ASSIGNMENT));
+}
+
+/* flow.base_type(type) */
+PG_FUNCTION_INFO_V1(flow_base_type);
+Datum
+flow_base_type(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_OID(getBaseType(PG_GETARG_OID(0)));
+}
+
+/* flow.relation_of(row_type) */
+PG_FUNCTION_INFO_V1(flow_relation_of);
+Datum
+flow_relation_of(PG_FUNCTION_ARGS)
+{
+	Oid relid = get_typ_typrelid(PG_GETARG_OID(0));
+
+	if (!OidIsValid(relid))
+		PG_RETURN_NULL();
+	PG_RETURN_OID(relid);
 }
 
 /* flow.can_be_key(type) */

@@ -29,6 +29,7 @@ enum
 	COL_TRIGGER_TIMES,
 	COL_EVENT_TIMES,	  /* NULL if they equal the trigger times */
 	COL_LEAST_EVENT_TIME, /* likewise */
+	COL_LATE_TIMES,		  /* the trigger times of late timers, or NULL */
 	HEADER_COLUMNS
 };
 
@@ -112,6 +113,19 @@ key_of_row(const FlowStore *store, TupleTableSlot *row, Datum *values)
 }
 
 static void
+mark_late(FlowKeyTimers *timers, ArrayType *late)
+{
+	const TimestampTz *next = (TimestampTz *) ARR_DATA_PTR(late);
+	const TimestampTz *end = next + ARR_DIMS(late)[0];
+
+	for (FlowTimer *timer = timers->first; next < end; timer++)
+	{
+		timer->late = timer->at == *next;
+		next += timer->late;
+	}
+}
+
+static void
 take_row(FlowTimerTable *table, FlowEntry *entry, const TupleTableSlot *row)
 {
 	ArrayType *triggers = DatumGetArrayTypeP(row->tts_values[COL_TRIGGER_TIMES]);
@@ -125,6 +139,8 @@ take_row(FlowTimerTable *table, FlowEntry *entry, const TupleTableSlot *row)
 		timers->first[i] = (FlowTimer){((TimestampTz *) ARR_DATA_PTR(triggers))[i],
 									   ((TimestampTz *) ARR_DATA_PTR(events))[i]};
 	timers->count = count;
+	if (!row->tts_isnull[COL_LATE_TIMES])
+		mark_late(timers, DatumGetArrayTypeP(row->tts_values[COL_LATE_TIMES]));
 	timers->tid = row->tts_tid;
 	timers->stored_due = DatumGetTimestampTz(row->tts_values[COL_DUE]);
 	flow_key_timers_enqueue(timers);
@@ -268,6 +284,8 @@ write_key(FlowTableWriter *writer, FlowKeyTimers *timers)
 	bool stored = ItemPointerIsValid(&timers->tid);
 	Datum *triggers = palloc(timers->count * sizeof(Datum));
 	Datum *events = palloc(timers->count * sizeof(Datum));
+	Datum *late = palloc(timers->count * sizeof(Datum));
+	int nlate = 0;
 	TimestampTz least = FLOW_TIME_MAX;
 	bool same_times = true;
 
@@ -290,13 +308,17 @@ write_key(FlowTableWriter *writer, FlowKeyTimers *timers)
 		events[i] = TimestampTzGetDatum(timers->first[i].event_time);
 		same_times &= timers->first[i].event_time == timers->first[i].at;
 		flow_time_lower(&least, timers->first[i].event_time);
+		if (timers->first[i].late)
+			late[nlate++] = triggers[i];
 	}
 	values[COL_DUE] = TimestampTzGetDatum(timers->stored_due);
 	values[COL_HASH] = Int32GetDatum((int32) timers->entry->hash);
 	values[COL_TRIGGER_TIMES] = flow_pack_times(triggers, timers->count);
 	values[COL_EVENT_TIMES] = same_times ? 0 : flow_pack_times(events, timers->count);
 	values[COL_LEAST_EVENT_TIME] = TimestampTzGetDatum(least);
+	values[COL_LATE_TIMES] = nlate == 0 ? 0 : flow_pack_times(late, nlate);
 	nulls[COL_EVENT_TIMES] = nulls[COL_LEAST_EVENT_TIME] = same_times;
+	nulls[COL_LATE_TIMES] = nlate == 0;
 	memcpy(&values[HEADER_COLUMNS], timers->entry->values, nkeys * sizeof(Datum));
 	memcpy(&nulls[HEADER_COLUMNS], timers->entry->nulls, nkeys * sizeof(bool));
 	flow_table_write(writer, &timers->tid, values, nulls);

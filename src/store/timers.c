@@ -122,7 +122,7 @@ flow_timers_add(FlowTimerTable *table, FlowEntry *entry, FlowTimer timer)
 	{
 		if (timer.event_time < timers->first[index].event_time)
 		{
-			timers->first[index].event_time = timer.event_time;
+			timers->first[index] = timer;
 			flow_key_timers_changed(timers);
 		}
 		return;

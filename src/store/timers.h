@@ -13,6 +13,7 @@ typedef struct FlowTimer
 {
 	TimestampTz at;
 	TimestampTz event_time;
+	bool late; /* the watermark was past its event time when it was set */
 } FlowTimer;
 
 extern FlowTimerTable *flow_timers_attach(FlowStore *store, int32 id, FlowWatchList *watches);

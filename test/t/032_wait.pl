@@ -32,7 +32,7 @@ scenario 'it refuses to wait in vain' => sub {
 	define_counts();
 	like(error_of("CALL flow.wait('nope')"), qr/pipeline "nope" does not exist/, 'for no pipeline');
 	like(error_of("CALL flow.wait('counts', 'asleep')"), qr/asleep/, 'for no state');
-	like(error_of($wait), qr/cannot catch up while it is unknown/, 'before the start');
+	like(error_of($wait), qr/cannot catch up, as it is not started/, 'before the start');
 
 	sql("SELECT flow.start_pipeline('counts')");
 	like(
@@ -47,7 +47,7 @@ scenario 'it refuses to wait in vain' => sub {
 
 	sql("SELECT flow.pause_pipeline('counts'); CALL flow.wait('counts', 'paused')");
 	add_clicks(1);
-	like(error_of($wait), qr/cannot catch up while it is paused/, 'for a paused backlog');
+	like(error_of($wait), qr/cannot catch up, as it is paused/, 'for a paused backlog');
 };
 
 scenario 'it gives up' => sub {

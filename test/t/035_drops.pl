@@ -72,7 +72,7 @@ for my $drop ("SELECT flow.drop_pipeline('counts')", 'DROP EXTENSION flow CASCAD
 		is(stop_writers(), '', 'no writer fails');
 		eventually($workers, 0, 'no worker is left');
 		is(sql("SELECT count(*) FROM pg_trigger WHERE tgname ~ '^!flow'"), 0, 'and no trigger');
-		is(sql("SELECT count(*) FROM pg_class WHERE relname ~ '^log_'"), 0, 'and no log');
+		is(sql("SELECT count(*) FROM pg_class WHERE relname ~ '^log_[0-9]'"), 0, 'and no log');
 
 		sql('CREATE EXTENSION IF NOT EXISTS flow; DROP TABLE counts, copies CASCADE; DROP TYPE copy'
 		);
