@@ -1,5 +1,5 @@
 TOP := $(dir $(firstword $(MAKEFILE_LIST)))
-TASKS = check accept demo bench lint format
+TASKS = check model accept demo bench lint format
 
 # The tasks install PostgreSQL where it is missing, so they do without PGXS.
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
@@ -12,6 +12,9 @@ $(foreach name,CSV KEY TIME DELIMITER,$(eval override export $(name) := $$(value
 
 check:
 	@$(TOP)test/check.sh $(TESTS)
+
+model:
+	@FLOW_MODEL_SEEDS=$(or $(SEEDS),1-2000) $(TOP)test/check.sh test/t/060_model.pl
 
 accept:
 	cp $(TOP)results/*.out $(TOP)expected/
