@@ -78,7 +78,7 @@ SELECT flow.configure('p', '{"partitions": 2}', 'nobody');
 SELECT flow.configure('p', '{"partitions": 2}', 'numbers');
 SELECT flow.configure('p', '{"partitions": 257}', 'label');
 SELECT flow.configure('p', '{"skip_if": true}', 'label');
-SELECT flow.configure('p', '{"skip_if": "m > 1"}', 'label'), flow.start_pipeline('p');
+SELECT flow.configure('p', '{"skip_if": "m > 1"}', 'label');
 SELECT flow.configure('p', '{"skip_if": "n"}', 'numbers');
 SELECT flow.configure('p', '{"rate": 0}', 'gentle');
 SELECT flow.configure('p', '{"burst": 0.5}', 'gentle');

@@ -100,9 +100,11 @@ scenario 'a stage is fused and unfused between runs' => sub {
 	define_stage('swift');
 	for my $mode (qw(swift transform swift))
 	{
-		sql($stop . $start_as->($mode));
+		sql($start_as->($mode));
 		add_clicks(1000);
+		sql($stop);
 	}
+	sql($start_as->('swift'));
 	like(error_of($start_as->('transform')), qr/stop_pipeline/, 'but not while it works');
 	counts_are_right('done');
 };
