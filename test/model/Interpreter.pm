@@ -143,8 +143,9 @@ sub add_timer
 	};
 
 	$event_time = $at if !$run->{stage}{own_time};
-	$timer->{at} = min($timer->{at}, $event_time);
-	$timer->{late} ||= $event_time < $call->{on_time_from};
+	return if $event_time >= $timer->{at};
+	$timer->{at} = $event_time;
+	$timer->{late} = $event_time < $call->{on_time_from};
 	return;
 }
 
@@ -220,7 +221,7 @@ sub on_timer
 	my $v = $is_trail ? $state->{total} : delete $state->{windows}{$now};
 
 	expect("calls of $stage->{name}",
-		$call->{lanes}, @$call{qw(key label)}, id_of($call), $v, $call->{at});
+		$call->{lanes}, @$call{qw(key label)}, id_of($call), $v, $call->{at}, $call->{late} ? 'late' : ());
 	send_children($run, $call, $v);
 	change_timers($run, $call, $state->{total}, $now) if $stage->{chains} && $v % 3 == 0;
 	delete $run->{states}{ $call->{key} } if $is_trail && $state->{total} % 7 == 0;
@@ -250,7 +251,7 @@ sub fire_timers
 				pad => 0,
 				origin => $time_zero + $timer->{trigger_time} * 1_000_000,
 				path => [ $given->{"key $key"} // '?' ],
-				on_time_from => $timer->{at},
+				on_time_from => $timer->{late} ? $infinity : $timer->{at},
 				lanes => [ "$stage->{name}=$key" . ($stage->{ordered} ? '' : ' timers') ],
 			});
 	}

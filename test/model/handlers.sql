@@ -102,7 +102,8 @@ BEGIN
     END IF;
 
     INSERT INTO calls (stage, line)
-    VALUES (p ->> 'name', concat_ws(' ', key_of(flow.key(i)), m.label, flow.message_id(i), m.v, seconds(m.at)));
+    VALUES (p ->> 'name', concat_ws(' ', key_of(flow.key(i)), m.label, flow.message_id(i), m.v, seconds(m.at),
+                                    CASE WHEN flow.is_late(i) THEN 'late' END));
     PERFORM send(p, m, flow.stream_id(i), i);
     IF p ? 'chains' AND s.total % 3 = 0 THEN
         PERFORM change_timers(p, s.total, now, i);
