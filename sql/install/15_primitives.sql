@@ -40,6 +40,12 @@ CREATE FUNCTION flow.can_assign(from_type regtype, to_type regtype) RETURNS bool
 CREATE FUNCTION flow.can_be_key(type regtype) RETURNS boolean
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_can_be_key';
 
+CREATE FUNCTION flow.run_own_ddl(command text) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_run_own_ddl';
+
+CREATE FUNCTION flow.in_own_ddl() RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_in_own_ddl';
+
 CREATE FUNCTION flow.base_type(type regtype) RETURNS regtype
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_base_type';
 

@@ -300,6 +300,9 @@ BEGIN
             PERFORM flow.fail(format('timer stream "%s" has no handler', t.stream), 'Name a function in on_timer.');
         ELSIF t.definition ? 'streams' AND t.definition ->> 'timers' = 'real_time' THEN
             PERFORM flow.fail(format('timer stream "%s" follows the wall clock', t.stream), 'Leave "streams" out.');
+        ELSIF t.definition ? 'streams' AND t.definition ->> 'timers' = 'event_time' AND (computation -> 'in_order')::boolean THEN
+            PERFORM flow.fail(format('in_order makes timer stream "%s" follow all the inputs', t.stream),
+                              'Leave "streams" out.');
         ELSIF whole AND (t.definition -> 'streams' = '[]' OR NOT flow.texts(t.definition -> 'streams') <@ inputs) THEN
             PERFORM flow.fail(format('timer stream "%s" cannot follow %s', t.stream, t.definition -> 'streams'),
                               format('List some of the inputs: %s. To fire after another timer stream, give a delay.',
@@ -361,6 +364,9 @@ BEGIN
     ELSIF one_key AND (computation -> 'partitions')::int > 1 THEN
         PERFORM flow.fail('with no group_by it has one key, and so one partition',
                           'Give group_by, or leave "partitions" out.');
+    ELSIF p.spec -> 'sources' ? name AND compiled.key = '[]' AND (computation -> 'partitions')::int > 1 THEN
+        PERFORM flow.fail('with no partition_by its rows have one order, and so one partition',
+                          'Give partition_by, or leave "partitions" out.');
     ELSIF computation ? 'on_visit' AND compiled.inputs @> '[{"stream": "visits"}]' THEN
         PERFORM flow.fail('its visits and an input are both named "visits"', 'Rename that stream.', 'duplicate_object');
     ELSIF whole AND (computation -> 'in_order')::boolean AND flow.is_in_cycle(p.spec, name) THEN

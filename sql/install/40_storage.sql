@@ -153,12 +153,12 @@ BEGIN
         hash int NOT NULL,
         trigger_times timestamptz[] NOT NULL,
         event_times timestamptz[],
-        least_event_time timestamptz,
-        late_times timestamptz[]%3$s) WITH (fillfactor = 70);
+        on_time_from timestamptz[],
+        holds_at timestamptz%3$s) WITH (fillfactor = 70);
         ALTER TABLE %1$s REPLICA IDENTITY FULL;
         CREATE INDEX timers_%2$s_hash ON %1$s (hash);
         CREATE INDEX timers_%2$s_due ON %1$s (due, hash);
-        CREATE INDEX timers_%2$s_event ON %1$s (least_event_time) WHERE least_event_time IS NOT NULL',
+        CREATE INDEX timers_%2$s_event ON %1$s (holds_at) WHERE holds_at IS NOT NULL',
         flow.timers_name(part), part,
         (SELECT string_agg(format(', key_%s %s', place,
                                   format_type(flow.base_type((k ->> 'type')::regtype), -1)), '' ORDER BY place)
@@ -193,7 +193,7 @@ DECLARE
     relkind "char" := (SELECT relkind FROM pg_class WHERE oid = relation);
 BEGIN
     PERFORM flow.lock_table(relation, 'SHARE ROW EXCLUSIVE');
-    EXECUTE format(
+    PERFORM flow.run_own_ddl(format(
         CASE WHEN part.kind <> 'source' THEN
                  'CREATE TRIGGER %I BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
                  'FOR EACH STATEMENT EXECUTE FUNCTION flow.guard_state()'
@@ -201,10 +201,9 @@ BEGIN
                  || CASE relkind WHEN 'v' THEN 'INSTEAD OF INSERT' WHEN 'p' THEN 'AFTER INSERT OR DELETE'
                                  ELSE 'AFTER INSERT' END
                  || ' ON %s FOR EACH ROW EXECUTE FUNCTION flow.capture()' END,
-        flow.trigger_name(part), relation);
-    IF relkind <> 'v' THEN
-        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', relation, flow.trigger_name(part));
-    END IF;
+        flow.trigger_name(part), relation));
+    PERFORM flow.run_own_ddl(format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', relation, flow.trigger_name(part)))
+    WHERE relkind <> 'v';
 END $$;
 
 CREATE FUNCTION flow.drop_trigger(part flow.part) RETURNS void LANGUAGE plpgsql AS $$

@@ -99,10 +99,13 @@ DECLARE
     pass flow.visit := (SELECT v FROM flow.visit v WHERE part = job_part ORDER BY phase, passed LIMIT 1);
 BEGIN
     PERFORM flow.drop_jobs(job_part);
-    INSERT INTO flow.job (part, partition, lower_key, upper_key, held)
+    INSERT INTO flow.job (part, partition, lower_key, upper_key, held, watermark, await_event, await_clock)
     SELECT job_part, i, (i::bigint << 32) / partitions, ((i + 1)::bigint << 32) / partitions,
-           CASE i WHEN 0 THEN (SELECT coalesce(sum(held), 0) FROM unnest(jobs)) ELSE 0 END
-    FROM generate_series(0, partitions - 1) i;
+           CASE i WHEN 0 THEN old.held ELSE 0 END, old.watermark, old.await_event, old.await_clock
+    FROM generate_series(0, partitions - 1) i,
+         (SELECT coalesce(sum(held), 0) AS held, coalesce(min(watermark), '-infinity') AS watermark,
+                 coalesce(min(await_event), 'infinity') AS await_event, coalesce(min(await_clock), 'infinity') AS await_clock
+          FROM unnest(jobs)) old;
 
     INSERT INTO flow.cursor (part, partition, log, position, replay_from)
     SELECT job_part, j.partition, c.log, min(c.position), min(c.replay_from)
@@ -136,6 +139,17 @@ BEGIN ATOMIC
     WHERE log = log_id;
 END;
 
+-- Makes readers let go of the rows that they hold, and will get anew.  A row with the flag 1 is
+-- late, so it is not held, and it is behind their cursors.
+CREATE FUNCTION flow.withdraw_held(stream int, since timestamptz) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format($sql$
+        UPDATE %s SET "#flags" = ARRAY(SELECT coalesce(flags, 0) | (arrival >= $1)::int
+                                       FROM unnest("#flags", "#arrivals") r (flags, arrival))
+        WHERE "#rows" > 0 AND $1 <= ANY ("#arrivals")$sql$, flow.log_name(stream))
+    USING since;
+END $$;
+
 CREATE FUNCTION flow.rewind_source(p flow.pipeline_status, source_name text, since timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -149,7 +163,8 @@ BEGIN
     SELECT * INTO l FROM flow.log_status WHERE pipeline = p.id AND kind = 'source' AND name = source_name;
     trimmed := (SELECT arrival FROM flow.trimmed WHERE log = l.id);
 
-    IF p.state NOT IN ('stopped', 'completed') OR NOT flow.is_drained(p.id) THEN
+    IF p.state NOT IN ('stopped', 'completed')
+       OR EXISTS (SELECT FROM flow.log_status WHERE pipeline = p.id AND kind = 'stream' AND read_to < position) THEN
         PERFORM flow.fail(format('pipeline "%s" is not stopped', p.name),
                           'Call flow.stop_pipeline(), and wait for it to be stopped.', 'object_not_in_prerequisite_state');
     ELSIF l.id IS NULL THEN
@@ -169,6 +184,9 @@ BEGIN
         INTO chunk, start USING since;
     IF chunk IS NULL THEN
         RETURN;
+    ELSIF start > l.read_to THEN
+        PERFORM flow.fail(format('source "%s" has unread rows from before %s', source_name, since),
+                          'Start the pipeline and stop it, so that it drains.', 'object_not_in_prerequisite_state');
     END IF;
 
     -- Time goes back too, in all that comes after the source.
@@ -180,6 +198,8 @@ BEGIN
                   WHERE t.id = s.id AND t.pipeline = p.id AND t.kind = 'stream' AND t.plan -> 'origins' ? source_name
                   RETURNING s.id
     LOOP
+        PERFORM flow.withdraw_held(id, since) FROM flow.part
+        WHERE id = stream AND jsonb_array_length(plan -> 'origins') = 1;
         chunk := flow.append_mark(stream);
         PERFORM flow.move_readers(stream, chunk, chunk + 1);
     END LOOP;

@@ -55,7 +55,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit 
 DECLARE
     refusal record;
 BEGIN
-    IF NOT EXISTS (SELECT FROM flow.part)
+    IF flow.in_own_ddl() OR NOT EXISTS (SELECT FROM flow.part)
        OR (SELECT bool_and(schema_name IS NOT DISTINCT FROM 'flow') FROM pg_event_trigger_ddl_commands()) THEN
         RETURN;
     END IF;

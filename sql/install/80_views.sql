@@ -95,6 +95,9 @@ SELECT p.name AS pipeline, c.name AS computation, c.spec ->> 'mode' AS mode,
             WHEN EXISTS (SELECT FROM flow.failure f WHERE f.pipeline = p.id AND f.part IN (t.id, -p.id))
                 THEN 'a retry: see flow.errors'
             WHEN i.opening IS NOT NULL THEN format('the backfill of "%s"', i.opening)
+            WHEN t.plan -> 'inputs' = '[]' THEN 'its next visit'
+            WHEN t.plan ? 'throttler' AND (i.unread > 0 OR j.held > 0 AND t.plan -> 'in_order' = 'false')
+                THEN format('throttler "%s"', t.plan ->> 'throttler')
             WHEN i.unread > 0 THEN (
                 SELECT 'the readers of "' || min(s.name) || '"' FROM flow.log_status s
                 WHERE s.pipeline = p.id AND s.plan ->> 'host' = c.name

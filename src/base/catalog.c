@@ -10,7 +10,10 @@
 #include "base/catalog.h"
 #include "base/role.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_extension_d.h"
+#include "commands/extension.h"
 #include "executor/spi.h"
+#include "storage/lmgr.h"
 #include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 
@@ -125,4 +128,16 @@ Oid
 flow_find_relation(const char *name)
 {
 	return get_relname_relid(name, get_namespace_oid("flow", true));
+}
+
+/* Is flow installed?  If so it stays, as DROP EXTENSION takes this lock before those on its tables. */
+bool
+flow_lock_extension(void)
+{
+	Oid extension = get_extension_oid("flow", true);
+
+	if (!OidIsValid(extension))
+		return false;
+	LockDatabaseObject(ExtensionRelationId, extension, 0, AccessShareLock);
+	return OidIsValid(get_extension_oid("flow", true));
 }

@@ -57,6 +57,7 @@ extern Datum flow_record_value(const FlowRecord *record, const char *column);
 #define flow_record_text(record, column) TextDatumGetCString(flow_record_value(record, column))
 #define flow_record_jsonb(record, column) DatumGetJsonbPCopy(flow_record_value(record, column))
 
+extern bool flow_lock_extension(void);
 extern Oid flow_find_relation(const char *name);
 
 #endif /* FLOW_CATALOG_H */

@@ -37,4 +37,14 @@ flow_lock(FlowLockKind kind, uint32 id, uint32 subid, LOCKMODE mode, bool wait)
 	return true;
 }
 
+/* Does another process wait for a lock that this one holds? */
+static inline bool
+flow_lock_is_wanted(FlowLockKind kind, uint32 id, uint32 subid, LOCKMODE mode)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, id, subid, kind);
+	return LockHasWaiters(&tag, mode, false);
+}
+
 #endif /* FLOW_LOCK_H */

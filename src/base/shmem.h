@@ -57,7 +57,8 @@ typedef struct FlowBucket
 	Oid database;
 	int32 throttler;
 	int32 copy;
-	double full_at; /* in microseconds since the server started */
+	double full_at;	 /* in microseconds since the server started */
+	double token_us; /* the rate that this assumes */
 } FlowBucket;
 
 typedef struct FlowShared

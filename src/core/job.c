@@ -18,7 +18,7 @@
 /* A job with a full output looks again this soon. */
 #define STALL_US (50 * USECS_PER_SEC / 1000)
 
-/* An operator's own work goes first, but no further than this while messages wait. */
+/* When an operator's own work goes first, it goes no further than this while messages wait. */
 #define WORK_BEFORE_MESSAGES 4096
 
 static inline TimestampTz
@@ -63,11 +63,14 @@ due_alarm(const FlowJob *job, FlowStep step, TimestampTz *clock)
 	return first;
 }
 
-/* Takes a token from the job's throttle and from "also".  Either may be NULL. */
+/* Takes a token from the job's throttle and from that of the message's input.  There may be none. */
 static inline bool
-may_deliver(const FlowJob *job, FlowThrottle *also, FlowEpoch *epoch)
+may_deliver(const FlowJob *job, const FlowMessage *message, FlowEpoch *epoch)
 {
-	if (likely(job->throttle == NULL && also == NULL))
+	FlowThrottle *also = message ? message->input->throttle : NULL;
+
+	if (likely(job->throttle == NULL && also == NULL) ||
+		(message != NULL && flow_message_has_flag(message, FLOW_FLAG_SKIPPED)))
 		return true;
 
 	epoch->not_before = job->throttle ? flow_throttle_try(job->throttle) : 0;
@@ -107,7 +110,8 @@ deliver_all(FlowJob *job, FlowEpoch *epoch)
 		alarm = due_alarm(job, step, &clock);
 
 		if (alarm >= 0 || (unlikely(op->has_work) &&
-						   (step == FLOW_STEP_NONE || epoch->deliveries < WORK_BEFORE_MESSAGES)))
+						   (step == FLOW_STEP_NONE ||
+							(job->work_first && epoch->deliveries < WORK_BEFORE_MESSAGES))))
 		{
 			if (!may_deliver(job, NULL, epoch))
 				return false;
@@ -121,7 +125,7 @@ deliver_all(FlowJob *job, FlowEpoch *epoch)
 		}
 		else if (step > FLOW_STEP_MARK)
 		{
-			if (!may_deliver(job, reader->message.input->throttle, epoch))
+			if (!may_deliver(job, &reader->message, epoch))
 				return false;
 			op->deliver(op, &reader->message);
 			epoch->deliveries++;
@@ -264,6 +268,7 @@ flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
 	flow_reader_begin(job->reader, snapshot, epoch->now, epoch->held_limit);
 	op->begin(op, epoch, snapshot);
 	idle = deliver_all(job, epoch);
+	job->work_first = !job->work_first;
 	epoch->delivering = false;
 	done = idle && flow_reader_progress(job->reader, NULL).ended && op->finish(op);
 	idle &= !op->has_work;

@@ -31,6 +31,7 @@ typedef struct FlowJob
 	FlowReader *reader;
 	FlowOperator *op;
 	FlowJobStatus stored;
+	bool work_first; /* in this epoch; the operator's own work and messages take turns */
 } FlowJob;
 
 extern FlowOutcome flow_job_epoch(FlowJob *job, FlowEpoch *epoch);

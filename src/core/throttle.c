@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "base/lock.h"
 #include "base/shmem.h"
 #include "core/throttle.h"
 #include "miscadmin.h"
@@ -17,8 +18,8 @@
 
 struct FlowThrottle
 {
-	FlowBucket identity;
-	double token_us; /* the time in which one token comes */
+	FlowBucket identity; /* "token_us" is the time in which one token comes */
+	int32 pipeline;
 	double burst;
 	FlowBucket *bucket; /* where it was last found */
 };
@@ -34,8 +35,10 @@ flow_throttle_create(const FlowPipeline *pipeline, const char *name, int32 copy)
 		return NULL;
 	part = flow_find_part(pipeline, "throttler", name);
 	throttle = palloc(sizeof(FlowThrottle));
-	throttle->identity = (FlowBucket){MyDatabaseId, part.id, copy, 0};
-	throttle->token_us = USECS_PER_SEC / flow_plan_float(part.plan, "rate");
+	throttle->identity =
+		(FlowBucket){MyDatabaseId, part.id, copy,
+					 .token_us = USECS_PER_SEC / flow_plan_float(part.plan, "rate")};
+	throttle->pipeline = pipeline->id;
 	throttle->burst = flow_plan_float(part.plan, "burst");
 	throttle->bucket = flow_shared->buckets;
 	return throttle;
@@ -77,14 +80,21 @@ static double
 take_tokens(FlowThrottle *throttle, double amount, bool on_credit)
 {
 	double now = (double) (GetCurrentTimestamp() - PgStartTime);
+	double token_us = throttle->identity.token_us;
 	FlowBucket *bucket;
 	double full_at;
 	double delay;
 
 	LWLockAcquire(flow_shared->bucket_lock, LW_EXCLUSIVE);
 	bucket = find_bucket(throttle, now);
-	full_at = Max(bucket->full_at, now) + amount * throttle->token_us;
-	delay = full_at - now - throttle->burst * throttle->token_us - 0.5;
+	if (bucket->token_us != token_us)
+	{
+		/* The missing tokens come at the new rate. */
+		bucket->full_at = now + Max(bucket->full_at - now, 0) * token_us / bucket->token_us;
+		bucket->token_us = token_us;
+	}
+	full_at = Max(bucket->full_at, now) + amount * token_us;
+	delay = full_at - now - throttle->burst * token_us - 0.5;
 	if (delay <= 0 || on_credit)
 		bucket->full_at = full_at;
 	LWLockRelease(flow_shared->bucket_lock);
@@ -99,7 +109,7 @@ flow_throttle_try(FlowThrottle *throttle)
 
 	if (delay <= 0)
 		return 0;
-	delay += Min((throttle->burst - 1) * throttle->token_us / 2, MAX_GATHERING_US);
+	delay += Min((throttle->burst - 1) * throttle->identity.token_us / 2, MAX_GATHERING_US);
 	return GetCurrentTimestamp() + (int64) delay + 1;
 }
 
@@ -123,12 +133,27 @@ flow_sleep_past(TimestampTz time)
 	}
 }
 
+/* A worker gives up a long wait if someone wants to change the pipeline, perhaps its rate. */
 void
 flow_throttle_wait(FlowThrottle *throttle, double amount)
 {
-	if (!(amount >= 0 && amount * throttle->token_us <= (double) USECS_PER_DAY))
+	TimestampTz until;
+
+	if (!(amount >= 0 && amount * throttle->identity.token_us <= (double) USECS_PER_DAY))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("cannot wait for %g tokens", amount),
 				errhint("Ask for no less than 0, and no more than the throttler gives in a day."));
-	flow_sleep_past(GetCurrentTimestamp() + (int64) take_tokens(throttle, amount, true));
+
+	until = GetCurrentTimestamp() + (int64) take_tokens(throttle, amount, true);
+	while (flow_my_slot >= 0 && until - GetCurrentTimestamp() > USECS_PER_SEC)
+	{
+		flow_sleep_past(GetCurrentTimestamp() + USECS_PER_SEC);
+		if (flow_lock_is_wanted(FLOW_LOCK_PIPELINE, throttle->pipeline, 0, ShareLock))
+		{
+			take_tokens(throttle, -amount, true);
+			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+					errmsg("canceling a wait for a throttler, as the pipeline is being changed"));
+		}
+	}
+	flow_sleep_past(until);
 }

@@ -134,6 +134,7 @@ flow_pack_column(const FlowBatch *batch, int column)
 Datum
 flow_pack_flags(const FlowBatch *batch, int column)
 {
+	Assert(batch->columns[column].typlen == sizeof(int16));
 	for (int row = 0; row < batch->nrows; row++)
 	{
 		if (batch->columns[column].values[row] != 0)

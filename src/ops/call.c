@@ -259,7 +259,7 @@ flow_change_timers(FlowCall *call, FlowTimerAction action, const char *stream, T
 	FlowStage *stage = call->stage;
 	FlowItem *item = keyed_item(call);
 	FlowTimerRequest request = {
-		action, stage->default_timers, item, {at, event_time, event_time < item->on_time_from}};
+		action, stage->default_timers, item, {at, event_time, Max(event_time, item->on_time_from)}};
 	bool cancels = action >= FLOW_TIMER_CANCEL;
 	int before = call->nrequests;
 

@@ -14,6 +14,7 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "access/xact.h"
 #include "base/compat.h"
 #include "catalog/pg_language.h"
 #include "executor/functions.h"
@@ -25,6 +26,7 @@
 #include "rewrite/rewriteHandler.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
+#include "utils/expandeddatum.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -35,6 +37,7 @@ typedef struct FlowInlined
 	bool returns_set;
 	bool returns_whole_row; /* as its one column; else it has a column for each */
 	bool has_result;
+	bool is_volatile;
 } FlowInlined;
 
 /* The body, if it is a single SELECT that writes nothing. */
@@ -225,6 +228,7 @@ flow_inline(HeapTuple function, TupleDesc result_desc)
 	}
 
 	inlined->returns_set = form->proretset;
+	inlined->is_volatile = survey.is_volatile;
 	inlined->has_result = result_desc != NULL;
 	if (inlined->has_result && !match_result(inlined, query, result_desc))
 		return NULL;
@@ -275,14 +279,27 @@ flow_inlined_call(FlowHandler *handler, FlowCall *call, const NullableDatum *arg
 	ParamListInfo params = inlined->query->params;
 	MemoryContext caller = MemoryContextSwitchTo(inlined->query->estate->es_query_cxt);
 	TupleTableSlot *row;
+	bool is_behind = false;
 
 	for (int i = 0; i < params->numParams; i++)
 	{
-		params->params[i].value = args[i].value;
+		params->params[i].value = MakeExpandedObjectReadOnly(args[i].value, false, -1);
 		params->params[i].isnull = false;
 	}
 	ExecReScan(inlined->query->planstate);
 	MemoryContextSwitchTo(caller);
+
+	/* The stable functions that a volatile one calls must see what earlier calls wrote. */
+	if (inlined->is_volatile)
+	{
+		CommandCounterIncrement();
+		is_behind = GetActiveSnapshot()->curcid != GetCurrentCommandId(false);
+	}
+	if (is_behind)
+	{
+		PushCopiedSnapshot(GetActiveSnapshot());
+		UpdateActiveSnapshotCommandId();
+	}
 
 	/* A void function's query runs to its end; one that returns a value, to its first row. */
 	do
@@ -291,6 +308,9 @@ flow_inlined_call(FlowHandler *handler, FlowCall *call, const NullableDatum *arg
 		if (inlined->has_result)
 			take_result(handler, call, row);
 	} while (row != NULL && (inlined->returns_set || !inlined->has_result));
+
+	if (is_behind)
+		PopActiveSnapshot();
 }
 
 void

@@ -113,7 +113,7 @@ postpone_expiry(FlowStage *stage, const FlowItem *item)
 	if (!item->entry->exists)
 		flow_timers_cancel_all(expiry->timers, item->entry);
 	else if (item->message.input ? touched > last : last == FLOW_TIME_MIN)
-		flow_timers_set(expiry->timers, item->entry, (FlowTimer){touched, touched});
+		flow_timers_set(expiry->timers, item->entry, (FlowTimer){touched, touched, touched});
 }
 
 static inline void
@@ -255,7 +255,7 @@ gather(FlowStage *stage, FlowPort *port, const FlowItem *item)
 
 /* Could flow_stage_screen() have anything to say? */
 static inline bool
-needs_screening(const FlowStage *stage, const FlowItem *item, const bool *key_nulls)
+needs_screening(const FlowStage *stage, const FlowItem *item)
 {
 	const FlowMessage *message = &item->message;
 	bool unusual = stage->op.skip != NULL || stage->epoch->max_deliveries == 1;
@@ -263,7 +263,7 @@ needs_screening(const FlowStage *stage, const FlowItem *item, const bool *key_nu
 	if (message->input == NULL)
 		return unusual;
 	for (int i = 0; i < stage->key_type->ncolumns; i++)
-		unusual |= key_nulls[i];
+		unusual |= message->batch->columns[message->input->row_desc->natts + i].nulls[message->row];
 	return unusual || message->late || message->event_time == FLOW_TIME_MIN ||
 		   flow_message_has_flag(message, SCREENED_FLAGS);
 }
@@ -312,7 +312,7 @@ flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item)
 	port->received.messages++;
 
 	caller = enter_call(stage, port, FLOW_PER_ITEM, item, 1);
-	if (likely(!needs_screening(stage, item, key_nulls)) || flow_stage_screen(stage, port, item))
+	if (likely(!needs_screening(stage, item)) || flow_stage_screen(stage, port, item))
 		handle_item(stage, port, item, &key);
 	leave_call(stage, caller);
 

@@ -180,8 +180,8 @@ fire_first(FlowStage *stage, FlowPort *port, TimestampTz clock)
 
 	flow_timers_cancel(port->timers, item.entry, timer.at);
 	item.message.event_time = timer.event_time;
-	item.message.late = timer.late;
-	item.on_time_from = timer.late ? stage->job->reader->event_clock : timer.event_time;
+	item.message.late = timer.event_time < timer.on_time_from;
+	item.on_time_from = timer.on_time_from;
 	item.trigger_time = timer.at;
 	item.system_time = timer_system_time(stage, port, &item, clock);
 	item.timer_limit = timer_limit(stage, port, &item, clock);
@@ -361,6 +361,10 @@ operator_publish(FlowOperator *op)
 		if (stage->generator != NULL)
 			flow_generator_set_progress(stage->generator, &progress);
 		wrote |= flow_output_publish(output, &progress);
+
+		/* With no input, only its own epochs move its readers' clocks. */
+		if (stage->ninputs == 0)
+			flow_time_lower(&stage->epoch->wake_at, stage->epoch->now + USECS_PER_SEC);
 	}
 	return wrote;
 }

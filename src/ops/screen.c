@@ -60,10 +60,11 @@ raise_unless_set_aside(FlowStage *stage, const FlowMessage *message)
 	const char *id = flow_message_id(&stage->call);
 	ListCell *cell;
 
-	if (flow_sql(
-			"SELECT FROM flow.dead_letter WHERE pipeline = $1 AND message_id = $2 AND computation = $3",
-			flow_arg_int32(stage->job->pipeline->id), flow_arg_text(id),
-			flow_arg_text(stage->name)) != NIL)
+	if (flow_sql("SELECT FROM flow.dead_letter WHERE pipeline = $1 AND message_id = $2"
+				 " AND computation = $3 AND message = $4",
+				 flow_arg_int32(stage->job->pipeline->id), flow_arg_text(id),
+				 flow_arg_text(stage->name),
+				 (FlowArg){JSONBOID, JsonbPGetDatum(message_to_jsonb(message))}) != NIL)
 		return;
 
 	if (stage->epoch->notes != NULL && !stage->is_fused)

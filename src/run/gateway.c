@@ -14,6 +14,8 @@
 #include "catalog/dependency.h"
 #include "catalog/pg_extension.h"
 #include "commands/extension.h"
+#include "executor/spi.h"
+#include "utils/builtins.h"
 
 /* flow.invoke(action, name, args) */
 PG_FUNCTION_INFO_V1(flow_invoke);
@@ -52,6 +54,36 @@ flow_lock_pipeline(PG_FUNCTION_ARGS)
 {
 	flow_lock(FLOW_LOCK_PIPELINE, PG_GETARG_INT32(0), 0, ExclusiveLock, true);
 	PG_RETURN_VOID();
+}
+
+static bool in_own_ddl = false;
+
+/* flow.run_own_ddl(command): on a user's table, unseen by flow's event trigger. */
+PG_FUNCTION_INFO_V1(flow_run_own_ddl);
+Datum
+flow_run_own_ddl(PG_FUNCTION_ARGS)
+{
+	in_own_ddl = true;
+	PG_TRY();
+	{
+		SPI_connect();
+		SPI_execute(text_to_cstring(PG_GETARG_TEXT_PP(0)), false, 0);
+		SPI_finish();
+	}
+	PG_FINALLY();
+	{
+		in_own_ddl = false;
+	}
+	PG_END_TRY();
+	PG_RETURN_VOID();
+}
+
+/* flow.in_own_ddl() */
+PG_FUNCTION_INFO_V1(flow_in_own_ddl);
+Datum
+flow_in_own_ddl(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(in_own_ddl);
 }
 
 /* flow.announce(id, needs_workers): the pipeline has a new version, as of the commit. */

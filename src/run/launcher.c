@@ -20,7 +20,6 @@
 #include "base/time.h"
 #include "catalog/pg_database.h"
 #include "commands/dbcommands.h"
-#include "commands/extension.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
@@ -374,7 +373,7 @@ flow_scout_main(Datum arg)
 
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
-	if (OidIsValid(get_extension_oid("flow", true)))
+	if (flow_lock_extension())
 	{
 		foreach(cell, flow_sql("SELECT owner, max(workers) AS workers FROM flow.running"
 							   " WHERE flow.can_connect(owner) GROUP BY 1 ORDER BY 1 LIMIT $1",

@@ -140,7 +140,7 @@ load_pipelines(Oid owner)
 	List *current = NIL;
 	ListCell *cell;
 
-	if (flow_enabled && OidIsValid(get_extension_oid("flow", true)))
+	if (flow_enabled && flow_lock_extension())
 		records = flow_sql("SELECT * FROM flow.running WHERE owner = $1 ORDER BY id",
 						   flow_arg_oid(owner));
 

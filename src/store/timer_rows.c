@@ -27,9 +27,9 @@ enum
 	COL_DUE,
 	COL_HASH,
 	COL_TRIGGER_TIMES,
-	COL_EVENT_TIMES,	  /* NULL if they equal the trigger times */
-	COL_LEAST_EVENT_TIME, /* likewise */
-	COL_LATE_TIMES,		  /* the trigger times of late timers, or NULL */
+	COL_EVENT_TIMES,  /* NULL if they equal the trigger times */
+	COL_ON_TIME_FROM, /* NULL if they equal the event times */
+	COL_HOLDS_AT,	  /* the least of those; NULL with COL_EVENT_TIMES */
 	HEADER_COLUMNS
 };
 
@@ -112,35 +112,26 @@ key_of_row(const FlowStore *store, TupleTableSlot *row, Datum *values)
 	return (FlowKey){values, nulls, (uint32) DatumGetInt32(row->tts_values[COL_HASH])};
 }
 
-static void
-mark_late(FlowKeyTimers *timers, ArrayType *late)
+static ArrayType *
+times_or(const TupleTableSlot *row, int column, ArrayType *otherwise)
 {
-	const TimestampTz *next = (TimestampTz *) ARR_DATA_PTR(late);
-	const TimestampTz *end = next + ARR_DIMS(late)[0];
-
-	for (FlowTimer *timer = timers->first; next < end; timer++)
-	{
-		timer->late = timer->at == *next;
-		next += timer->late;
-	}
+	return row->tts_isnull[column] ? otherwise : DatumGetArrayTypeP(row->tts_values[column]);
 }
 
 static void
 take_row(FlowTimerTable *table, FlowEntry *entry, const TupleTableSlot *row)
 {
 	ArrayType *triggers = DatumGetArrayTypeP(row->tts_values[COL_TRIGGER_TIMES]);
-	ArrayType *events = row->tts_isnull[COL_EVENT_TIMES]
-							? triggers
-							: DatumGetArrayTypeP(row->tts_values[COL_EVENT_TIMES]);
+	ArrayType *events = times_or(row, COL_EVENT_TIMES, triggers);
+	ArrayType *on_time = times_or(row, COL_ON_TIME_FROM, events);
 	int count = ARR_DIMS(triggers)[0];
 	FlowKeyTimers *timers = flow_key_timers_create(table, entry, count);
 
 	for (int i = 0; i < count; i++)
 		timers->first[i] = (FlowTimer){((TimestampTz *) ARR_DATA_PTR(triggers))[i],
-									   ((TimestampTz *) ARR_DATA_PTR(events))[i]};
+									   ((TimestampTz *) ARR_DATA_PTR(events))[i],
+									   ((TimestampTz *) ARR_DATA_PTR(on_time))[i]};
 	timers->count = count;
-	if (!row->tts_isnull[COL_LATE_TIMES])
-		mark_late(timers, DatumGetArrayTypeP(row->tts_values[COL_LATE_TIMES]));
 	timers->tid = row->tts_tid;
 	timers->stored_due = DatumGetTimestampTz(row->tts_values[COL_DUE]);
 	flow_key_timers_enqueue(timers);
@@ -249,7 +240,7 @@ flow_timers_read_page(FlowTimerTable *table)
 		table->horizon = FLOW_TIME_MAX;
 }
 
-/* No pending timer has an event time before this.  Call after the write-back. */
+/* No pending timer emits an on-time row before this.  Call after the write-back. */
 TimestampTz
 flow_timers_least_event_time(const FlowTimerTable *table)
 {
@@ -266,7 +257,7 @@ flow_timers_least_event_time(const FlowTimerTable *table)
 
 		if (flow_key_in_range(table->store->range, (uint32) DatumGetInt32(values[COL_HASH])))
 		{
-			least = DatumGetTimestampTz(values[COL_LEAST_EVENT_TIME]);
+			least = DatumGetTimestampTz(values[COL_HOLDS_AT]);
 			break;
 		}
 	}
@@ -284,10 +275,10 @@ write_key(FlowTableWriter *writer, FlowKeyTimers *timers)
 	bool stored = ItemPointerIsValid(&timers->tid);
 	Datum *triggers = palloc(timers->count * sizeof(Datum));
 	Datum *events = palloc(timers->count * sizeof(Datum));
-	Datum *late = palloc(timers->count * sizeof(Datum));
-	int nlate = 0;
+	Datum *on_time = palloc(timers->count * sizeof(Datum));
 	TimestampTz least = FLOW_TIME_MAX;
 	bool same_times = true;
+	bool none_late = true;
 
 	if (stored && flow_table_fetch(writer, &timers->tid) == NULL)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
@@ -306,19 +297,19 @@ write_key(FlowTableWriter *writer, FlowKeyTimers *timers)
 	{
 		triggers[i] = TimestampTzGetDatum(timers->first[i].at);
 		events[i] = TimestampTzGetDatum(timers->first[i].event_time);
+		on_time[i] = TimestampTzGetDatum(timers->first[i].on_time_from);
 		same_times &= timers->first[i].event_time == timers->first[i].at;
-		flow_time_lower(&least, timers->first[i].event_time);
-		if (timers->first[i].late)
-			late[nlate++] = triggers[i];
+		none_late &= timers->first[i].on_time_from == timers->first[i].event_time;
+		flow_time_lower(&least, timers->first[i].on_time_from);
 	}
 	values[COL_DUE] = TimestampTzGetDatum(timers->stored_due);
 	values[COL_HASH] = Int32GetDatum((int32) timers->entry->hash);
 	values[COL_TRIGGER_TIMES] = flow_pack_times(triggers, timers->count);
 	values[COL_EVENT_TIMES] = same_times ? 0 : flow_pack_times(events, timers->count);
-	values[COL_LEAST_EVENT_TIME] = TimestampTzGetDatum(least);
-	values[COL_LATE_TIMES] = nlate == 0 ? 0 : flow_pack_times(late, nlate);
-	nulls[COL_EVENT_TIMES] = nulls[COL_LEAST_EVENT_TIME] = same_times;
-	nulls[COL_LATE_TIMES] = nlate == 0;
+	values[COL_ON_TIME_FROM] = none_late ? 0 : flow_pack_times(on_time, timers->count);
+	values[COL_HOLDS_AT] = TimestampTzGetDatum(least);
+	nulls[COL_EVENT_TIMES] = nulls[COL_HOLDS_AT] = same_times;
+	nulls[COL_ON_TIME_FROM] = none_late;
 	memcpy(&values[HEADER_COLUMNS], timers->entry->values, nkeys * sizeof(Datum));
 	memcpy(&nulls[HEADER_COLUMNS], timers->entry->nulls, nkeys * sizeof(bool));
 	flow_table_write(writer, &timers->tid, values, nulls);

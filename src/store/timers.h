@@ -13,7 +13,7 @@ typedef struct FlowTimer
 {
 	TimestampTz at;
 	TimestampTz event_time;
-	bool late; /* the watermark was past its event time when it was set */
+	TimestampTz on_time_from; /* that, or the watermark when it was set, if later */
 } FlowTimer;
 
 extern FlowTimerTable *flow_timers_attach(FlowStore *store, int32 id, FlowWatchList *watches);

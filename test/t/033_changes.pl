@@ -54,7 +54,8 @@ scenario 'a change that breaks the graph is refused' => sub {
 	like(error_of("SELECT flow.add_sink('counts', 'nothing', to_table => 'copies')"),
 		qr/"nothing"/, 'a stream that nobody writes');
 	like(
-		error_of(count_with("on_message => 'count_click', outputs => '{copies}', in_order => true")),
+		error_of(
+			count_with("on_message => 'count_click', outputs => '{copies}', in_order => true")),
 		qr/while the pipeline is working/,
 		'a new order');
 	add_clicks(100);
