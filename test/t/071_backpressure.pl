@@ -35,15 +35,16 @@ scenario 'a stuck reader' => sub {
 		SELECT flow.start_pipeline('counts');
 		SQL
 	add_clicks(5000);
-	await("SELECT backlog > 100 FROM flow.computations WHERE computation = 'relay'");
+	eventually(
+		'SELECT waiting_for FROM flow.computations ORDER BY computation',
+		qq{the readers of "copies"\na retry: see flow.errors\nthe readers of "relayed"},
+		'stalls both stages before it');
 	add_clicks(5000);
 	await('SELECT max(attempts) >= 4 FROM flow.errors');
 
 	# Each partition may finish the epoch in which the limit is passed.
 	cmp_ok($_, '<=', 300, 'a log is bounded') for split /\n/, sql($stored);
 	cmp_ok(sql('SELECT backlog FROM flow.sources'), '>', 9000, 'the rest waits in the source');
-	like(sql("SELECT waiting_for FROM flow.computations WHERE computation = 'count'"),
-		qr/copies/, 'the view says what a stalled stage waits for');
 	like(error_of("CALL flow.wait('counts')"), qr/check constraint/, 'flow.wait() gives the cause');
 
 	sql('ALTER TABLE results DROP CONSTRAINT shut');
