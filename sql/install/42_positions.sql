@@ -163,7 +163,10 @@ BEGIN
     SELECT * INTO l FROM flow.log_status WHERE pipeline = p.id AND kind = 'source' AND name = source_name;
     trimmed := (SELECT arrival FROM flow.trimmed WHERE log = l.id);
 
-    IF p.state NOT IN ('stopped', 'completed')
+    IF p.state = 'unknown' THEN
+        PERFORM flow.fail(format('pipeline "%s" has read nothing yet', p.name), 'Start it first.',
+                          'object_not_in_prerequisite_state');
+    ELSIF p.state NOT IN ('stopped', 'completed')
        OR EXISTS (SELECT FROM flow.log_status WHERE pipeline = p.id AND kind = 'stream' AND read_to < position) THEN
         PERFORM flow.fail(format('pipeline "%s" is not stopped', p.name),
                           'Call flow.stop_pipeline(), and wait for it to be stopped.', 'object_not_in_prerequisite_state');

@@ -51,6 +51,7 @@ CREATE FUNCTION flow.apply_spec() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     p flow.pipeline_status;
+    hint text;
 BEGIN
     SELECT * INTO p FROM flow.pipeline_status WHERE id = NEW.id AND installed = NEW.installed;
     IF p.state IN ('working', 'draining', 'pausing', 'paused') THEN
@@ -58,6 +59,13 @@ BEGIN
         PERFORM flow.enter_state(p.id, p.state, p.until_idle);
     END IF;
     RETURN NULL;
+EXCEPTION WHEN OTHERS THEN
+    -- An error with a hint is meant for the user, and flow's call stack would bury it.
+    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+    IF hint = '' THEN
+        RAISE;
+    END IF;
+    RAISE USING MESSAGE = SQLERRM, HINT = hint, ERRCODE = SQLSTATE;
 END $$;
 
 CREATE CONSTRAINT TRIGGER apply_spec AFTER UPDATE OF spec ON flow.pipeline

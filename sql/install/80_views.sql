@@ -88,7 +88,8 @@ CREATE VIEW flow.computations WITH (security_barrier) AS
 SELECT p.name AS pipeline, c.name AS computation, c.spec ->> 'mode' AS mode,
        CASE WHEN t.id IS NULL THEN (c.spec -> 'partitions')::int ELSE j.partitions END AS partitions,
        n.messages_in, n.messages_out, n.late_messages, n.skipped, n.dead_letters, n.timers_fired,
-       n.visits, j.watermark, i.unread + j.held AS backlog,
+       n.visits, CASE WHEN t.plan ? 'host' IS NOT true THEN j.watermark END AS watermark,
+       i.unread + j.held AS backlog,
        CASE WHEN p.state = 'completed' OR j.done OR t.plan ? 'host' THEN NULL
             WHEN p.state NOT IN ('working', 'draining') THEN 'the pipeline to be started'
             WHEN flow.worker_pid(p.owner, p.id, p.workers, 0) IS NULL THEN 'a worker'

@@ -15,9 +15,6 @@
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
 
-/* A job with a full output looks again this soon. */
-#define STALL_US (50 * USECS_PER_SEC / 1000)
-
 /* When an operator's own work goes first, it goes no further than this while messages wait. */
 #define WORK_BEFORE_MESSAGES 4096
 
@@ -279,6 +276,6 @@ flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
 	store_progress(job, epoch, done);
 	set_wake_time(job, epoch);
 	if (npaused > 0)
-		flow_time_lower(&epoch->wake_at, GetCurrentTimestamp() + STALL_US);
+		flow_time_lower(&epoch->wake_at, GetCurrentTimestamp() + FLOW_STALL_US);
 	return idle ? FLOW_IDLE : FLOW_MORE;
 }

@@ -8,6 +8,9 @@
 #include "base/plan.h"
 #include "core/reader.h"
 
+/* A job with a full output looks again this soon. */
+#define FLOW_STALL_US (50 * USECS_PER_SEC / 1000)
+
 /* What flow.job stores besides counters. */
 typedef struct FlowJobStatus
 {

@@ -16,12 +16,19 @@
 /* A throttled job waits for several tokens, so as not to commit for each. */
 #define MAX_GATHERING_US 50000.0
 
+/* Reserved tokens lapse, or idle jobs could together exceed the burst. */
+#define RESERVATION_US USECS_PER_SEC
+
 struct FlowThrottle
 {
 	FlowBucket identity; /* "token_us" is the time in which one token comes */
 	int32 pipeline;
 	double burst;
 	FlowBucket *bucket; /* where it was last found */
+
+	/* Tokens taken on credit, to be spent from that time. */
+	int64 reserved;
+	TimestampTz reserved_for;
 };
 
 /* Jobs with the same "copy" share a bucket.  "name" may be NULL, for no throttle. */
@@ -34,7 +41,7 @@ flow_throttle_create(const FlowPipeline *pipeline, const char *name, int32 copy)
 	if (name == NULL)
 		return NULL;
 	part = flow_find_part(pipeline, "throttler", name);
-	throttle = palloc(sizeof(FlowThrottle));
+	throttle = palloc0(sizeof(FlowThrottle));
 	throttle->identity =
 		(FlowBucket){MyDatabaseId, part.id, copy,
 					 .token_us = USECS_PER_SEC / flow_plan_float(part.plan, "rate")};
@@ -101,22 +108,37 @@ take_tokens(FlowThrottle *throttle, double amount, bool on_credit)
 	return delay;
 }
 
-/* Takes a token and returns 0, or returns when to try again. */
+/*
+ * Takes a token and returns 0, or returns when to try again.  A job that is refused
+ * reserves its tokens, so those that share a bucket are served in turn.
+ */
 TimestampTz
 flow_throttle_try(FlowThrottle *throttle)
 {
-	double delay = take_tokens(throttle, 1, false);
+	TimestampTz now = GetCurrentTimestamp();
 
-	if (delay <= 0)
-		return 0;
-	delay += Min((throttle->burst - 1) * throttle->identity.token_us / 2, MAX_GATHERING_US);
-	return GetCurrentTimestamp() + (int64) delay + 1;
+	if (throttle->reserved == 0 || now > throttle->reserved_for + RESERVATION_US)
+	{
+		throttle->reserved = 0;
+		if (take_tokens(throttle, 1, false) <= 0)
+			return 0;
+		throttle->reserved = 1 + (int64) Min((throttle->burst - 1) / 2,
+											 MAX_GATHERING_US / throttle->identity.token_us);
+		throttle->reserved_for =
+			now + (int64) take_tokens(throttle, (double) throttle->reserved, true) + 1;
+	}
+	if (now < throttle->reserved_for)
+		return throttle->reserved_for;
+	throttle->reserved--;
+	return 0;
 }
 
+/* Keeps a token that was not used for the next try. */
 void
 flow_throttle_refund(FlowThrottle *throttle)
 {
-	take_tokens(throttle, -1, true);
+	if (throttle->reserved++ == 0)
+		throttle->reserved_for = GetCurrentTimestamp();
 }
 
 void

@@ -15,7 +15,12 @@ add_parent(FlowLineage *lineage, FlowItem *parent)
 {
 	if (lineage->first == NULL)
 		lineage->first = parent;
-	flow_time_lower(&lineage->event_time, parent->message.event_time);
+
+	/* A late parent counts only if all are, or one would make a whole batch's rows late. */
+	if (lineage->late && !parent->message.late)
+		lineage->event_time = parent->message.event_time;
+	else if (lineage->late == parent->message.late)
+		flow_time_lower(&lineage->event_time, parent->message.event_time);
 	flow_time_lower(&lineage->arrival, flow_item_arrival(parent));
 	flow_time_lower(&lineage->on_time_from, parent->on_time_from);
 	lineage->late &= parent->message.late;

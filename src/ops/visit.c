@@ -155,14 +155,21 @@ pace(FlowVisitor *visitor)
 void
 flow_visitor_begin(FlowVisitor *visitor)
 {
+	FlowStage *stage = visitor->stage;
+
 	/* An input was added, or rewound. */
-	if (visitor->phase == PHASE_FINISHED &&
-		!flow_reader_progress(visitor->stage->job->reader, NULL).ended)
+	if (visitor->phase == PHASE_FINISHED && !flow_reader_progress(stage->job->reader, NULL).ended)
 	{
 		visitor->phase = PHASE_PERIODIC;
 		visitor->changed = true;
 	}
 	pace(visitor);
+
+	if (stage->op.has_work && flow_outputs_stall(stage->outputs, visitor->port->index))
+	{
+		stage->op.has_work = false;
+		flow_time_lower(&stage->epoch->wake_at, stage->epoch->now + FLOW_STALL_US);
+	}
 }
 
 /* Passes one row.  Returns true if its key was visited. */

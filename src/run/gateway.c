@@ -14,6 +14,7 @@
 #include "catalog/dependency.h"
 #include "catalog/pg_extension.h"
 #include "commands/extension.h"
+#include "core/epoch.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
 
@@ -52,6 +53,10 @@ PG_FUNCTION_INFO_V1(flow_lock_pipeline);
 Datum
 flow_lock_pipeline(PG_FUNCTION_ARGS)
 {
+	if (flow_epoch_is_running())
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("a pipeline cannot be changed from a handler or a sink's trigger"),
+				errhint("Write the change to a table, and apply it from another session."));
 	flow_lock(FLOW_LOCK_PIPELINE, PG_GETARG_INT32(0), 0, ExclusiveLock, true);
 	PG_RETURN_VOID();
 }

@@ -32,7 +32,7 @@ SELECT run(2000);
 
 SELECT bag_eq('TABLE facts', 'TABLE sql_facts', 'C and SQL handlers are told the same');
 SELECT is(rows_of($$ SELECT stream, count(*), bool_or(late), bool_or(backfill) FROM facts GROUP BY 1 $$),
-          '(events,4,t,t) (others,2,f,t) (timers,4,f,t)', 'of messages and timers of each kind');
+          '(events,4,t,t) (others,2,f,t) (timers,4,t,t)', 'of messages and timers of each kind');
 
 SELECT * FROM finish();
 ROLLBACK;
