@@ -146,4 +146,32 @@ scenario 'a source is added to a later stage' => sub {
 		'it is backfilled, and captured');
 };
 
+scenario 'a dead letter from before a reset does not stand for a new message with its id' => sub {
+	my $start_with = sub { <<~"SQL" };
+		SELECT flow.add_computation('p', 'c', '{numbers}', '{1 / (n - $_[0])}', '{results}');
+		INSERT INTO numbers VALUES ($_[0]);
+		SELECT flow.start_pipeline('p');
+		CALL flow.wait('p');
+		SQL
+
+	sql(<<~'SQL');
+		CREATE TABLE numbers (n int);
+		CREATE TABLE results (n int);
+		SELECT flow.create_pipeline('p'), flow.add_source('p', 'numbers', from_table => 'numbers'),
+			flow.add_sink('p', 'results', to_table => 'results');
+		SQL
+	for my $n (0, 7)
+	{
+		like(error_of($start_with->($n)), qr/division by zero/, "$n has no key");
+		sql(<<~'SQL');
+			SELECT flow.skip_message('p', 'c'), flow.stop_pipeline('p');
+			CALL flow.wait('p', 'stopped');
+			SELECT flow.reset_pipeline('p', true);
+			TRUNCATE numbers;
+			SQL
+	}
+	is(sql("SELECT message -> 'n' FROM flow.dead_letters ORDER BY id"),
+		"0\n7", 'both are dead letters');
+};
+
 done_testing();

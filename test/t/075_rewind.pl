@@ -144,4 +144,50 @@ scenario 'rows go when their retention is over' => sub {
 	like(error_of("SELECT flow.rewind('p', 'ticks', NULL)"), qr/cannot be NULL/, 'to some time');
 };
 
+scenario 'rows that a later stage still holds' => sub {
+	define('1 h', 'true');
+	sql(<<~"SQL");
+		$stop
+		SELECT flow.add_computation('p', 'shuffle', '{ticks}', '{minute}', '{shuffled}');
+		$run
+		SQL
+	my $began = send_hour(0);
+	sql(<<~"SQL");
+		INSERT INTO ticks VALUES (60, '2020-01-01 01:00');
+		CALL flow.wait('p');
+		$stop
+		TRUNCATE hours;
+		SELECT flow.rewind('p', 'ticks', '$began');
+		SELECT flow.advance_watermark('p', 'ticks', '2020-01-02');
+		$run
+		SQL
+	same_rows(
+		'TABLE hours',
+		'SELECT minute / 60, count(*) FROM ticks GROUP BY 1',
+		'are delivered once');
+};
+
+scenario 'two sources, and one of them twice' => sub {
+	sql(<<~"SQL");
+		CREATE TABLE a (n int);
+		CREATE TABLE b (n int);
+		CREATE TABLE merged (n int);
+		SELECT flow.create_pipeline('p'),
+			flow.add_source('p', 'a', from_table => 'a', retention => '1 h'),
+			flow.add_source('p', 'b', from_table => 'b', retention => '1 h'),
+			flow.add_computation('p', 'merge', '{a, b}', '{n}', '{merged}'),
+			flow.add_sink('p', 'merged', to_table => 'merged');
+		$run
+		INSERT INTO a VALUES (1); INSERT INTO b VALUES (2); CALL flow.wait('p');
+		SELECT now() AS later \\gset
+		INSERT INTO a VALUES (3); INSERT INTO b VALUES (4); CALL flow.wait('p');
+		$stop
+		TRUNCATE merged;
+		SELECT flow.rewind('p', 'a', :'later'), flow.rewind('p', 'b', :'later');
+		SELECT flow.rewind('p', 'a', '-infinity');
+		$run
+		SQL
+	is(sql('SELECT n FROM merged ORDER BY n'), "1\n3\n4", 'each is read from its own time');
+};
+
 done_testing();

@@ -86,4 +86,38 @@ scenario 'no key is passed over in a crash' => sub {
 	cmp_ok(sql('SELECT max(visits) - min(visits) FROM things'), '<=', 1, 'all are within a pass');
 };
 
+scenario 'a visitor with no input does not hold up the clock of its readers' => sub {
+	define('1 day', 1);
+	sql(<<~'SQL');
+		CREATE TABLE alarms (LIKE seen);
+		CREATE TABLE rung (id int);
+		CREATE FUNCTION arm(m alarms) RETURNS void RETURN flow.set_timer(flow.system_time() + '300 ms');
+		CREATE FUNCTION arm(m seen) RETURNS void LANGUAGE sql AS '';
+		CREATE FUNCTION ring() RETURNS rung RETURN ROW((flow.key() -> 'id')::int)::rung;
+		SELECT flow.add_source('p', 'alarms', from_table => 'alarms'),
+			flow.add_computation('p', 'alarm', '{alarms, visited}', '{id}', '{rung}', on_message => 'arm',
+				on_timer => 'ring', timers => 'real_time'),
+			flow.add_sink('p', 'rung', to_table => 'rung');
+		INSERT INTO alarms VALUES (7);
+		SQL
+	eventually('TABLE rung', 7, 'a timer fires between visits');
+};
+
+# A pass would take ten minutes.
+scenario 'visits that are behind take turns with messages' => sub {
+	define('1 s', 30_000);
+	sql(<<~'SQL');
+		CREATE TABLE pings (id int);
+		CREATE FUNCTION ping(m pings) RETURNS void LANGUAGE sql AS '';
+		SELECT flow.add_throttler('p', 'slow', rate => 50), flow.add_source('p', 'pings', from_table => 'pings'),
+			flow.add_computation('p', 'visit', '{pings}', '{id}', '{visited}', state => 'things',
+				on_message => 'ping', on_visit => 'visit', visit_every => '1 s', throttler => 'slow', partitions => 1);
+		SQL
+	my $visited = sql('SELECT count(*) FROM seen');
+	await("SELECT count(*) > $visited + 10 FROM seen");
+	sql('INSERT INTO pings SELECT generate_series(1, 20)');
+	eventually("SELECT messages_in FROM flow.computations WHERE computation = 'visit'",
+		20, 'all are handled');
+};
+
 done_testing();

@@ -103,4 +103,27 @@ scenario 'a handler that would wait for an hour does not hold up a new rate' => 
 	eventually('SELECT n FROM calls ORDER BY n', "1\n2", 'and the handler goes on');
 };
 
+scenario 'a new rate does not wait for the burst to be paid off at the old one' => sub {
+	define(0.001, 100);
+	sql(<<~'SQL');
+		SELECT flow.add_computation('p', 'a', '{numbers}', on_message => 'admitted', throttler => 't'),
+			flow.start_pipeline('p');
+		INSERT INTO numbers SELECT generate_series(1, 200);
+		SQL
+	await('SELECT count(*) >= 100 FROM calls');
+	sql(q{SELECT flow.configure('p', '{"rate": 1000}', 't'); CALL flow.wait('p')});
+	same_rows('SELECT n FROM calls', 'TABLE numbers', 'the rest follows');
+};
+
+scenario 'skipped rows are free' => sub {
+	define(1, 5);
+	sql(<<~'SQL');
+		SELECT flow.add_source('p', 'numbers', from_table => 'numbers', skip_if => 'n % 2 = 1'),
+			flow.add_computation('p', 'a', '{numbers}', on_message => 'admitted', throttler => 't',
+				skip_if => 'n % 300 <> 0');
+		SQL
+	send_within_rate(1000, 1, 5);
+	is(sql('SELECT n FROM calls ORDER BY n'), "300\n600\n900", 'the others do not wait for them');
+};
+
 done_testing();
