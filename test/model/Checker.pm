@@ -30,10 +30,11 @@ sub parts_of_ids
 
 sub misplaced_row
 {
-	my ($positions) = @_;
+	my ($case, $positions) = @_;
 	my %last = (a => -1, b => -1);
+	my @live = map { @{ $_->{items} } } grep { $_->{write} && !$_->{backfill} } @{ $case->{steps} };
 
-	for my $label (sort grep { /^[ab]\d/ } keys %$positions)
+	for my $label (grep { defined $positions->{$_} } map { $_->{label} // () } @live)
 	{
 		my $source = substr $label, 0, 1;
 
@@ -85,7 +86,7 @@ sub first_difference
 
 		return "$heading:\n  $difference" if $difference;
 	}
-	return misplaced_row($given) // join ', ', map { "unexpected $_" } sort keys %unchecked;
+	return misplaced_row($case, $given) // join ', ', map { "unexpected $_" } sort keys %unchecked;
 }
 
 1;

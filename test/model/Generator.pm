@@ -154,6 +154,10 @@ sub add_cycle
 sub add_graph
 {
 	add_source($_) for chance(0.4) ? ('a', 'b') : 'a';
+
+	# The chunks of a large backfill are logged in any order, which only the rows' ids show.
+	add_output(add_stage(inputs => [$_], logic => 'map', mode => 'swift', form => 'message'))
+	  for grep { $case->{is_large} && is_source($_) } @{ [@streams] };
 	add_computation() for 1 .. between(0, 2);
 	add_cycle() if chance(0.15);
 	add_computation() for 1 .. pick(1, 1, 2, 3);

@@ -69,6 +69,8 @@ sub read_source
 	my ($backfill, @live) = transactions($source);
 	my ($watermark, $newest, @messages) = (-$infinity, -$infinity);
 
+	@$backfill = sort { ($a->{origin} // 0) <=> ($b->{origin} // 0) } @$backfill
+	  if $case->{is_large};
 	@$backfill = sort { ($a->{at} // $infinity) <=> ($b->{at} // $infinity) } @$backfill;
 	for my $items ($backfill, @live)
 	{
@@ -145,7 +147,8 @@ sub add_timer
 	$event_time = $at if !$run->{stage}{own_time};
 	return if $event_time >= $timer->{at};
 	$timer->{at} = $event_time;
-	$timer->{late} = $event_time < $call->{on_time_from};
+	$timer->{on_time_from} = max($event_time, $call->{on_time_from});
+	$timer->{late} = $event_time < $timer->{on_time_from};
 	return;
 }
 
@@ -221,7 +224,8 @@ sub on_timer
 	my $v = $is_trail ? $state->{total} : delete $state->{windows}{$now};
 
 	expect("calls of $stage->{name}",
-		$call->{lanes}, @$call{qw(key label)}, id_of($call), $v, $call->{at}, $call->{late} ? 'late' : ());
+		$call->{lanes}, @$call{qw(key label)}, id_of($call), $v, $call->{at},
+		$call->{late} ? 'late' : ());
 	send_children($run, $call, $v);
 	change_timers($run, $call, $state->{total}, $now) if $stage->{chains} && $v % 3 == 0;
 	delete $run->{states}{ $call->{key} } if $is_trail && $state->{total} % 7 == 0;
@@ -251,7 +255,6 @@ sub fire_timers
 				pad => 0,
 				origin => $time_zero + $timer->{trigger_time} * 1_000_000,
 				path => [ $given->{"key $key"} // '?' ],
-				on_time_from => $timer->{late} ? $infinity : $timer->{at},
 				lanes => [ "$stage->{name}=$key" . ($stage->{ordered} ? '' : ' timers') ],
 			});
 	}
@@ -358,7 +361,7 @@ sub run_computation
 	for my $output (@{ $stage->{outputs} })
 	{
 		$streams{ $output->{stream} }{watermark} =
-		   !$output->{only_from} ? min($watermark, map { $_->{at} } grep { !$_->{late} } @pending)
+		   !$output->{only_from} ? min($watermark, map { $_->{on_time_from} } @pending)
 		  : $stage->{in_order} ? $watermark
 		  : $streams{ $output->{only_from} }{watermark};
 	}
