@@ -29,8 +29,7 @@ BEGIN ATOMIC
         WHEN form.takes_state THEN f.prorettype = state_type AND NOT f.proretset
         WHEN f.prorettype = 'void'::regtype THEN NOT f.proretset AND (form.place < 5 OR l.lanname = 'c')
         ELSE may_return AND form.place < 5
-             AND (flow.relation_of(f.prorettype) IS NOT NULL
-                  OR f.prorettype = 'record'::regtype AND f.proallargtypes IS NOT NULL) END
+             AND (flow.relation_of(f.prorettype) IS NOT NULL OR f.proallargtypes IS NOT NULL) END
     ORDER BY form.place
     LIMIT 1;
 END;
@@ -68,7 +67,7 @@ BEGIN
     FROM (SELECT name, type FROM flow.columns(flow.relation_of(f.prorettype))
           UNION ALL
           SELECT name, type FROM unnest(f.proargnames, f.proallargtypes, f.proargmodes) a (name, type, mode)
-          WHERE f.prorettype = 'record'::regtype AND mode <> 'i') c;
+          WHERE flow.relation_of(f.prorettype) IS NULL AND mode <> 'i') c;
 END $$;
 
 -- The signature of the handler for an input or, with no message_type, for timers or visits.

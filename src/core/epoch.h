@@ -145,7 +145,8 @@ struct FlowWriter
 
 	/* One that has this is given messages, not bare rows.  As the operator's. */
 	bool (*publish)(FlowWriter *writer, const FlowProgress *progress);
-	Oid target; /* writers with the same one need their rows in the order of emission */
+	bool times_rows; /* each message has the stream's watermark, as the job is its only writer */
+	Oid target;		 /* writers with the same one need their rows in the order of emission */
 };
 
 extern void flow_epoch_install(void);

@@ -90,6 +90,8 @@ stream_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 	chunk->event_times = flow_pack_column(batch, flow_field_column(batch, FLOW_FIELD_EVENT_TIME));
 	chunk->arrivals = flow_pack_column(batch, flow_field_column(batch, FLOW_FIELD_ARRIVAL));
 	chunk->flags = flow_pack_flags(batch, flow_field_column(batch, FLOW_FIELD_FLAGS));
+	if (writer->times_rows)
+		chunk->watermarks = flow_pack_column(batch, flow_field_column(batch, FLOW_FIELD_WATERMARK));
 	chunk->origins = flow_pack_column(batch, flow_field_column(batch, FLOW_FIELD_ORIGIN));
 	chunk->paths = flow_pack_column(batch, flow_field_column(batch, FLOW_FIELD_PATH));
 	MemoryContextSwitchTo(caller);

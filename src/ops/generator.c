@@ -46,12 +46,15 @@ flow_generator_create(FlowStage *stage, const Jsonb *plan)
 	foreach(cell, stage->outputs->outputs)
 	{
 		OutputTime *time = palloc0(sizeof(OutputTime));
+		ListCell *writer;
 
 		time->output = lfirst(cell);
 		time->expr = expression_planner(flow_assign_to(
 			flow_parse_expression(flow_plan_text(plan, "event_time"), time->output->desc),
 			TIMESTAMPTZOID, -1, "event_time"));
 		generator->times = lappend(generator->times, time);
+		foreach(writer, time->output->writers)
+			((FlowWriter *) lfirst(writer))->times_rows = true;
 	}
 	return generator;
 }

@@ -50,6 +50,23 @@ load_c_handler(HeapTuple function)
 	return info;
 }
 
+/* A function with one OUT or TABLE column returns a bare value. */
+static bool
+read_result(FlowHandler *handler, Form_pg_proc form)
+{
+	char *column = get_func_result_name(form->oid);
+
+	if (get_func_result_type(form->oid, NULL, &handler->result_desc) == TYPEFUNC_COMPOSITE)
+		return true;
+	if (column == NULL)
+		return false;
+
+	handler->returns_value = true;
+	handler->result_desc = CreateTemplateTupleDesc(1);
+	TupleDescInitEntry(handler->result_desc, 1, column, form->prorettype, -1, 0);
+	return true;
+}
+
 /* Returns false if the function does not fit the port. */
 static bool
 read_signature(FlowHandler *handler, const FlowStage *stage, const FlowPort *port,
@@ -79,8 +96,7 @@ read_signature(FlowHandler *handler, const FlowStage *stage, const FlowPort *por
 	if (OidIsValid(handler->array_type))
 		handler->granularity =
 			handler->returns == FLOW_RETURNS_STATE ? FLOW_PER_KEY : FLOW_PER_BATCH;
-	if (handler->returns != FLOW_RETURNS_NOTHING &&
-		get_func_result_type(form->oid, NULL, &handler->result_desc) != TYPEFUNC_COMPOSITE)
+	if (handler->returns != FLOW_RETURNS_NOTHING && !read_result(handler, form))
 		return false;
 	return form->prokind == PROKIND_FUNCTION && !(form->proretset && form->prorettype == VOIDOID) &&
 		   (port->kind != FLOW_PORT_HOOK || (form->pronargs == 0 && form->prorettype == VOIDOID));
@@ -193,6 +209,8 @@ take_result(FlowHandler *handler, FlowCall *call, Datum result, bool isnull)
 {
 	if (handler->returns == FLOW_RETURNS_STATE)
 		flow_handler_store_state(call->stage, call->items->entry, result, isnull);
+	else if (handler->returns_value)
+		flow_handler_take_row(handler, call, &result, &isnull);
 	else if (handler->returns == FLOW_RETURNS_ROWS && !isnull)
 		flow_emit_datum(call, begin_emit(call), result, &(FlowEmitOptions){0});
 }

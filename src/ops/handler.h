@@ -26,6 +26,7 @@ struct FlowHandler
 	struct FlowInlined *inlined;
 	FmgrInfo flinfo;
 
+	bool returns_value;	   /* the one column of its rows */
 	TupleDesc result_desc; /* if it returns a row */
 	ExprContext *econtext; /* if it returns a set */
 };
