@@ -17,7 +17,7 @@ my @seeds = map { /^(\d+)(?:-(\d+))?$/ ? ($1 .. $2 // $1) : die "not a seed or a
   split /,/, $ENV{FLOW_MODEL_SEEDS} // '1-100';
 my $failures = 0;
 
-start_node('model', "jit = off\nlog_replication_commands = off\n");
+start_node('model', "jit = off\n");
 
 # A new database now and then leaves the catalogs' dead rows behind.
 while (my @some = splice @seeds, 0, 200)

@@ -30,7 +30,7 @@ sub timed
 	my $began = time;
 
 	sql($query);
-	diag sprintf '%s took %.1f s', $what, time - $began;
+	note sprintf '%s took %.1f s', $what, time - $began;
 	return;
 }
 
