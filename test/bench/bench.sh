@@ -4,8 +4,12 @@
 # shellcheck source=test/lib/sandbox.sh
 source "$(dirname "$0")/../lib/sandbox.sh"
 bench=$top/test/bench
+# shellcheck source=test/bench/live.sh
+source "$bench/live.sh"
 
-: "${ROWS:=10000000}" "${WORKLOADS:=count10k window join}" "${HANDLERS:=c plpgsql}" "${FLINK:=yes}"
+feature_rows=${ROWS:-2000000}
+: "${ROWS:=10000000}" "${WORKLOADS:=count10k window join features latency producer}"
+: "${HANDLERS:=c plpgsql}" "${FLINK:=yes}"
 read -ra workloads <<<"${WORKLOADS//,/ }"
 read -ra languages <<<"${HANDLERS//,/ }"
 
@@ -19,9 +23,10 @@ one_of() {
 }
 
 [[ $ROWS =~ ^[1-9][0-9]*$ ]] || die "ROWS takes a number, such as 1000000; not $ROWS."
-one_of WORKLOADS 'count10k|count1m|window|join' "${workloads[@]}"
+one_of WORKLOADS 'count10k|count1m|window|join|features|latency|producer' "${workloads[@]}"
 one_of HANDLERS 'c|plpgsql' "${languages[@]}"
 one_of FLINK 'yes|no' "$FLINK"
+[[ $WORKLOADS =~ count|window|join ]] || FLINK=no
 
 # JDBC needs TCP, which other users of the machine can reach too.
 start_server_for_flink() {
@@ -53,7 +58,37 @@ report() {
 	awk '{ printf "%-10s %-14s %10d %s\n", $1, $2 " " $3, $4, $5 ? sprintf("%8.2fx", $4 / $5) : "" }' <<<"$*"
 }
 
+run_against_flink() {
+	local flink_rate=0 language rate
+
+	printf '\n%-10s %-14s %10s %9s\n' workload engine events/s 'to Flink'
+	sql -v workload="$1" -v n="$ROWS" -f "$bench/load.sql"
+	if [[ $FLINK == yes ]]; then
+		flink_rate=$(time_flink "$1")
+		report "$1" 'Flink heap' "$flink_rate" "$flink_rate"
+	fi
+	for language in "${languages[@]}"; do
+		rate=$(time_flow "$1" "$language")
+		report "$1" "flow $language" "$rate" "$flink_rate"
+	done
+	sql -c "DROP TABLE IF EXISTS events_$1, results_$1"
+}
+
+run_features() {
+	local place
+
+	sql -v workload=window -v n="$feature_rows" -f "$bench/load.sql" -f "$bench/features.sql"
+	printf '\n%-20s %10s %8s %s\n' feature events/s ratio "to (of $feature_rows events)"
+	for place in $(sql -At -c 'SELECT place FROM features.features ORDER BY place'); do
+		sql -At -v place="$place" -v rows="$feature_rows" -f "$bench/feature.sql"
+	done
+	sql -c 'DROP SCHEMA features CASCADE' -c 'DROP TABLE events_window'
+}
+
 find_postgres
+if [[ $WORKLOADS == *features* ]]; then
+	need_postgres "postgresql-plpython3-$pg_version" "$("$PG_CONFIG" --sharedir)/extension/plpython3u.control"
+fi
 if [[ $FLINK == yes ]]; then
 	need default-jdk-headless javac --release 17 -version
 	need maven has mvn
@@ -66,18 +101,12 @@ if [[ $FLINK == yes ]]; then start_server_for_flink "${settings[@]}"; else start
 sql -c 'CREATE EXTENSION flow' -c 'ALTER ROLE postgres SET client_min_messages = warning'
 
 echo "$ROWS events a workload; $(pg_config --version); $(getconf _NPROCESSORS_ONLN) cores"
-printf '%-10s %-14s %10s %9s\n' workload engine events/s 'to Flink'
 for workload in "${workloads[@]}"; do
-	sql -v workload="$workload" -v n="$ROWS" -f "$bench/load.sql"
-	flink_rate=0
-	if [[ $FLINK == yes ]]; then
-		flink_rate=$(time_flink "$workload")
-		report "$workload" 'Flink heap' "$flink_rate" "$flink_rate"
-	fi
-	for language in "${languages[@]}"; do
-		rate=$(time_flow "$workload" "$language")
-		report "$workload" "flow $language" "$rate" "$flink_rate"
-	done
-	sql -c "DROP TABLE IF EXISTS events_$workload, results_$workload"
+	case $workload in
+	features) run_features ;;
+	latency) run_latency ;;
+	producer) run_producer ;;
+	*) run_against_flink "$workload" ;;
+	esac
 done
 echo 'All results equal those of plain SQL.'

@@ -1,6 +1,6 @@
 /*
  * flow_bench.c
- *		The C handlers of count.sql, window.sql and join.sql.
+ *		The C handlers of the workloads.
  */
 #include "postgres.h"
 
@@ -126,4 +126,60 @@ FLOW_HANDLER(join_on_timer, call)
 	flow_set_int64(result, "clicks", flow_get_int64(hit, "clicks"));
 	flow_emit(call, NULL, result);
 	flow_clear_state(call);
+}
+
+/* The rest is for features.sql. */
+
+static void
+count_selected(FlowCall *call, int n)
+{
+	FlowRow *state = flow_state(call);
+
+	flow_set_int64(state, "n", flow_get_int64(state, "n") + n);
+}
+
+FLOW_KEY_HANDLER(count_on_key, call)
+{
+	count_selected(call, flow_count(call));
+}
+
+FLOW_BATCH_HANDLER(count_on_batch, call)
+{
+	for (int i = 0; i < flow_count(call); i++)
+	{
+		flow_select(call, i);
+		count_selected(call, 1);
+	}
+}
+
+FLOW_HANDLER(copy_event, call)
+{
+	flow_emit(call, NULL, flow_message(call));
+}
+
+FLOW_HANDLER(count_and_postpone, call)
+{
+	count_selected(call, 1);
+	flow_set_timer(call, flow_event_time(call) + USECS_PER_DAY);
+}
+
+FLOW_HANDLER(count_and_postpone_named, call)
+{
+	TimestampTz at = flow_event_time(call) + USECS_PER_DAY;
+
+	count_selected(call, 1);
+	flow_change_timers(call, FLOW_TIMER_SET, "named", at, at);
+}
+
+/* One timer for each key, so that it is reported before state_ttl deletes it. */
+FLOW_HANDLER(count_and_remind, call)
+{
+	count_selected(call, 1);
+	if (!flow_state_exists(call))
+		flow_add_timer(call, flow_event_time(call) + USECS_PER_DAY);
+}
+
+FLOW_HANDLER(report_state, call)
+{
+	flow_emit(call, NULL, flow_state(call));
 }

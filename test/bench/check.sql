@@ -1,0 +1,8 @@
+-- Fails unless the relations that the variables results and expected name have the same rows.
+
+SELECT (SELECT ARRAY[count(*), sum(hash_record_extended(r, 0))] FROM :results r) =
+       (SELECT ARRAY[count(*), sum(hash_record_extended(r, 0))] FROM :expected r) AS equal \gset
+\if :equal
+\else
+DO $$ BEGIN RAISE 'the pipeline and plain SQL have different results'; END $$;
+\endif
