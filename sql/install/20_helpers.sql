@@ -24,7 +24,8 @@ END $$;
 CREATE FUNCTION flow.pick(object jsonb, VARIADIC fields text[]) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    RETURN (SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(object) WHERE key = ANY (fields));
+    RETURN (SELECT coalesce(jsonb_object_agg(key, value), '{}')
+            FROM jsonb_each(object) WHERE key = ANY (fields));
 END $$;
 
 -- Names for a hint.

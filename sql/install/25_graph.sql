@@ -5,7 +5,8 @@ CREATE FUNCTION flow.inputs_of(spec jsonb, computation text)
 RETURNS TABLE (stream text, group_by text[], on_message text, priority int) IMMUTABLE ROWS 2
 BEGIN ATOMIC
     SELECT stream, flow.texts(coalesce(added.value -> 'group_by', c -> 'group_by')),
-           coalesce(added.value ->> 'on_message', c ->> 'on_message'), coalesce((added.value -> 'priority')::int, 0)
+           coalesce(added.value ->> 'on_message', c ->> 'on_message'),
+           coalesce((added.value -> 'priority')::int, 0)
     FROM (SELECT spec -> 'computations' -> computation) s (c),
          jsonb_array_elements_text(spec -> 'computations' -> computation -> 'inputs')
              WITH ORDINALITY listed (stream, place)
@@ -28,7 +29,8 @@ END;
 CREATE FUNCTION flow.configured(definition jsonb, settings jsonb) RETURNS jsonb IMMUTABLE
     RETURN definition || coalesce(settings, '{}') || CASE
         WHEN settings ? 'parameters'
-        THEN jsonb_build_object('parameters', coalesce(definition -> 'parameters', '{}') || (settings -> 'parameters'))
+        THEN jsonb_build_object('parameters',
+                                coalesce(definition -> 'parameters', '{}') || (settings -> 'parameters'))
         ELSE '{}' END;
 
 CREATE FUNCTION flow.epoch_limits(settings jsonb) RETURNS jsonb IMMUTABLE
@@ -52,7 +54,8 @@ BEGIN
     spec := flow.configured(spec, flow.pick(spec -> 'settings', 'workers', 'parameters'));
     FOREACH section IN ARRAY '{sources, computations, throttlers}'::text[] LOOP
         spec := jsonb_set(spec, ARRAY[section], (
-            SELECT coalesce(jsonb_object_agg(key, flow.configured(value, spec -> 'part_settings' -> key)), '{}')
+            SELECT coalesce(jsonb_object_agg(key, flow.configured(value, spec -> 'part_settings' -> key)),
+                            '{}')
             FROM jsonb_each(spec -> section)));
     END LOOP;
 
@@ -62,9 +65,11 @@ BEGIN
 
     RETURN spec || (
         WITH edge (role, stream, computation) AS (
-            SELECT 'writers', jsonb_array_elements_text(value -> 'outputs'), key FROM jsonb_each(spec -> 'computations')
+            SELECT 'writers', jsonb_array_elements_text(value -> 'outputs'), key
+            FROM jsonb_each(spec -> 'computations')
             UNION ALL
-            (SELECT 'readers', jsonb_array_elements_text(value -> 'inputs'), key FROM jsonb_each(spec -> 'computations')
+            (SELECT 'readers', jsonb_array_elements_text(value -> 'inputs'), key
+             FROM jsonb_each(spec -> 'computations')
              UNION
              SELECT 'readers', jsonb_object_keys(value), key FROM jsonb_each(spec -> 'inputs')))
         SELECT jsonb_object_agg(r, (
@@ -134,21 +139,24 @@ BEGIN
 
     -- Other mistakes, such as an input that nothing writes, are for the parts to report.
     SELECT coalesce(jsonb_object_agg(s, ARRAY(SELECT parent FROM unnest(flow.parents_of(spec, s)) parent
-                                              WHERE parent <> s AND (graph ? parent OR spec -> 'writers' ? parent))), '{}')
+                                              WHERE parent <> s
+                                                AND (graph ? parent OR spec -> 'writers' ? parent))), '{}')
     INTO waiting FROM jsonb_object_keys(spec -> 'writers') s WHERE NOT graph ? s;
 
     WHILE waiting <> '{}' LOOP
         SELECT jsonb_object_agg(w.key, (
                    SELECT jsonb_build_object(
                        'depth', coalesce(max((graph -> parent -> 'depth')::int), 0) + 1,
-                       'origins', coalesce(jsonb_agg(DISTINCT origin) FILTER (WHERE origin IS NOT NULL), '[]'))
+                       'origins', coalesce(jsonb_agg(DISTINCT origin) FILTER (WHERE origin IS NOT NULL),
+                                           '[]'))
                    FROM jsonb_array_elements_text(w.value) parent
                    LEFT JOIN jsonb_array_elements_text(graph -> parent -> 'origins') origin ON true))
         INTO ready FROM jsonb_each(waiting) w WHERE graph ?& flow.texts(w.value);
 
         IF ready IS NULL THEN
             PERFORM flow.fail(
-                format('the streams of pipeline "%s" form a cycle, among: %s', p.name, flow.list(flow.keys(waiting))),
+                format('the streams of pipeline "%s" form a cycle, among: %s', p.name,
+                       flow.list(flow.keys(waiting))),
                 'Computations may form one only if a stream''s depends_on, in flow.add_stream(), leaves out '
                 'the stream that answers it.', 'invalid_object_definition');
         END IF;

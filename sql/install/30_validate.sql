@@ -2,7 +2,8 @@
 --
 -- Each flow.compile_*() takes "whole".  If that is false the spec may still be
 -- growing: what is not yet defined is passed over, and leaves the plan incomplete.
--- They read a spec that flow.expand() has prepared.  Their errors do not name the part; flow.compile_part() adds that.
+-- They read a spec that flow.expand() has prepared.  Their errors do not name the part;
+-- flow.compile_part() adds that.
 
 CREATE FUNCTION flow.check_name(kind text, name text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -62,7 +63,8 @@ END $$;
 CREATE FUNCTION flow.find_row_type(owner regrole, name text) RETURNS regtype LANGUAGE plpgsql AS $$
 BEGIN
     IF name IS NULL THEN
-        PERFORM flow.fail('it needs a row_type', 'Name a table, or a type made with CREATE TYPE ... AS (...).');
+        PERFORM flow.fail('it needs a row_type',
+                          'Name a table, or a type made with CREATE TYPE ... AS (...).');
     ELSIF flow.relation_of(to_regtype(name)) IS NULL THEN
         PERFORM flow.fail(format('%s is not a row type', name),
                           'Name a table, or a type made with CREATE TYPE ... AS (...).',
@@ -99,7 +101,8 @@ CREATE FUNCTION flow.query_type(p flow.pipeline_status, stream text) RETURNS reg
         flow.same_named_type(p.spec -> 'sources' -> stream, stream),
         (SELECT min(a.type)
          FROM jsonb_array_elements_text(p.spec -> 'readers' -> stream) c, flow.inputs_of(p.spec, c) i,
-              flow.overloads(i.on_message) o JOIN pg_proc f ON f.oid = o JOIN pg_type t ON t.oid = f.proargtypes[0],
+              flow.overloads(i.on_message) o JOIN pg_proc f ON f.oid = o
+              JOIN pg_type t ON t.oid = f.proargtypes[0],
               coalesce(nullif(t.typelem, 0), t.oid) a (type)
          WHERE i.stream = query_type.stream AND flow.relation_of(a.type) IS NOT NULL
          HAVING count(DISTINCT a.type) = 1),
@@ -171,7 +174,8 @@ CREATE FUNCTION flow.check_condition(p flow.pipeline_status, part jsonb, row_typ
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM flow.fail(format('skip_if is of type %s', type), 'Give a condition.', 'datatype_mismatch')
-    FROM flow.type_of(p, part, row_type, part ->> 'skip_if', 'skip_if') WHERE flow.base_type(type) <> 'boolean'::regtype;
+    FROM flow.type_of(p, part, row_type, part ->> 'skip_if', 'skip_if')
+    WHERE flow.base_type(type) <> 'boolean'::regtype;
 END $$;
 
 CREATE FUNCTION flow.check_throttler(spec jsonb, name text) RETURNS void LANGUAGE plpgsql AS $$
@@ -224,7 +228,8 @@ END $$;
 CREATE FUNCTION flow.fail_in(p flow.pipeline_status, kind text, name text, message text, hint text, code text)
 RETURNS void
     RETURN flow.fail(format('%s "%s" of pipeline "%s": %s', kind, name, p.name, message),
-                     coalesce(nullif(hint, ''), format('Correct it, and call flow.add_%s() again.', kind)), code);
+                     coalesce(nullif(hint, ''), format('Correct it, and call flow.add_%s() again.', kind)),
+                     code);
 
 -- NULL if the part needs no row in flow.part.
 CREATE FUNCTION flow.compile_part(p flow.pipeline_status, kind text, name text, whole boolean)
@@ -241,8 +246,10 @@ BEGIN
         WHEN 'sink' THEN flow.compile_sink(p, name, whole) END;
 EXCEPTION WHEN OTHERS THEN
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
-    PERFORM flow.fail_in(p, CASE WHEN kind = 'computation' AND p.spec -> 'sources' ? name THEN 'source' ELSE kind END,
-                         name, SQLERRM, concat_ws(' ', nullif(detail, ''), nullif(hint, '')), SQLSTATE);
+    IF kind = 'computation' AND p.spec -> 'sources' ? name THEN
+        kind := 'source';
+    END IF;
+    PERFORM flow.fail_in(p, kind, name, SQLERRM, concat_ws(' ', nullif(detail, ''), nullif(hint, '')), SQLSTATE);
 END $$;
 
 -- Checks the whole graph, and returns the parts with those first that others refer to.

@@ -13,7 +13,8 @@ DECLARE
 BEGIN
     IF flow.queue_type(relation.oid) IS NOT NULL THEN
         IF finite THEN
-            PERFORM flow.fail('a queue cannot be finite or rescanned', 'Leave "finite" and rescan_every out.');
+            PERFORM flow.fail('a queue cannot be finite or rescanned',
+                              'Leave "finite" and rescan_every out.');
         END IF;
     ELSIF relation.relkind NOT IN ('r', 'p', 'v', 'm', 'f') THEN
         PERFORM flow.fail(format('%s is not a table', name), 'Name a table or a queue.',
@@ -65,7 +66,8 @@ DECLARE
     path text := flow.search_path(source);
     declared text := coalesce(source ->> 'row_type', p.spec -> 'streams' -> name ->> 'row_type');
     is_queue boolean := flow.queue_type(to_regclass(source ->> 'from_table')) IS NOT NULL;
-    finite boolean := (source -> 'finite')::boolean OR (source ? 'from_query' AND NOT source ? 'rescan_every');
+    finite boolean := (source -> 'finite')::boolean
+                      OR (source ? 'from_query' AND NOT source ? 'rescan_every');
     row_type regtype;
 BEGIN
     IF (source ? 'from_table') = (source ? 'from_query') THEN
@@ -74,14 +76,16 @@ BEGIN
         PERFORM flow.fail('backfill and finite cannot be NULL', 'Give true or false.');
     ELSIF finite AND source ? 'rescan_every' THEN
         PERFORM flow.fail('a source that is rescanned is not finite', 'Leave "finite" or rescan_every out.');
-    ELSIF NOT source ? 'on_message' AND (source ?| '{outputs, state, partition_by, parameters, on_init, on_sync}'
-                                         OR source ->> 'mode' <> 'transform') THEN
+    ELSIF NOT source ? 'on_message'
+          AND (source ?| '{outputs, state, partition_by, parameters, on_init, on_sync}'
+               OR source ->> 'mode' <> 'transform') THEN
         PERFORM flow.fail('it has no handler', 'Name one in on_message, or leave out outputs, mode, state, '
                                                'partition_by, parameters, on_init and on_sync.');
     ELSIF source ? 'state' AND source ->> 'mode' = 'swift' THEN
         PERFORM flow.fail('a Swift source has no state', 'Use mode => ''transform''.');
     ELSIF NOT flow.is_captured(source) AND NOT (source -> 'backfill')::boolean THEN
-        PERFORM flow.fail('a source that is finite or rescanned has no rows but its backfill', 'Leave "backfill" out.');
+        PERFORM flow.fail('a source that is finite or rescanned has no rows but its backfill',
+                          'Leave "backfill" out.');
     ELSIF source ? 'from_table' THEN
         PERFORM flow.check_source_table(p, source);
     END IF;
@@ -94,10 +98,13 @@ BEGIN
 
     PERFORM flow.check_assignable(c.name, c.type, flow.relation_of(row_type), row_type IS NOT NULL)
     FROM flow.query_columns(p.owner, path, source ->> 'from_query') c;
-    PERFORM flow.fail(format('from_query has two columns named "%s"', c.name), 'Give one another name with AS.', 'duplicate_column')
+    PERFORM flow.fail(format('from_query has two columns named "%s"', c.name),
+                      'Give one another name with AS.', 'duplicate_column')
     FROM flow.query_columns(p.owner, path, source ->> 'from_query') c GROUP BY c.name HAVING count(*) > 1;
-    PERFORM flow.fail(format('column "%s" of from_query is of type %s', c.name, c.type), 'Cast it to a named type.', 'datatype_mismatch')
-    FROM flow.query_columns(p.owner, path, source ->> 'from_query') c JOIN pg_type t ON t.oid = c.type WHERE t.typtype = 'p';
+    PERFORM flow.fail(format('column "%s" of from_query is of type %s', c.name, c.type),
+                      'Cast it to a named type.', 'datatype_mismatch')
+    FROM flow.query_columns(p.owner, path, source ->> 'from_query') c JOIN pg_type t ON t.oid = c.type
+    WHERE t.typtype = 'p';
 
     -- With a handler, event_time is of its outputs, and the computation checks it.
     PERFORM flow.check_source_time(p, source, CASE WHEN NOT source ? 'on_message' THEN row_type END);

@@ -13,8 +13,10 @@ BEGIN
            string_agg(value, ', ' ORDER BY num) AS vals,
            string_agg(quote_ident(name), ', ') FILTER (WHERE in_key) AS key_names,
            string_agg(key_value, ', ') FILTER (WHERE in_key) AS key_values,
-           string_agg(format('t.%I = r.%1$I::%s', name, format_type(type, -1)), ' AND ') FILTER (WHERE in_key) AS same_key,
-           string_agg(format('%I = excluded.%1$I', name), ', ') FILTER (WHERE NOT in_key AND NOT fixed) AS sets
+           string_agg(format('t.%I = r.%1$I::%s', name, format_type(type, -1)), ' AND ')
+               FILTER (WHERE in_key) AS same_key,
+           string_agg(format('%I = excluded.%1$I', name), ', ')
+               FILTER (WHERE NOT in_key AND NOT fixed) AS sets
     INTO c
     FROM (SELECT t.num, t.name, t.type, t.name = ANY (primary_key) AS in_key,
                  (t.required AND t.default_sql LIKE 'nextval(%') IS true AS fixed,
@@ -85,19 +87,23 @@ BEGIN
 END $$;
 
 -- "checked" has the columns that it wrote when last installed, and is NULL for a new sink.
-CREATE FUNCTION flow.check_sink_columns(owner regrole, row_type regtype, target regclass, mode text, checked jsonb)
+CREATE FUNCTION flow.check_sink_columns(owner regrole, row_type regtype, target regclass,
+                                        mode text, checked jsonb)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     primary_key text[] := flow.primary_key(target);
     rows regclass := flow.relation_of(row_type);
 BEGIN
-    PERFORM flow.check_assignable(name, type, target, checked IS NULL OR checked ? name) FROM flow.columns(rows)
+    PERFORM flow.check_assignable(name, type, target, checked IS NULL OR checked ? name)
+    FROM flow.columns(rows)
     WHERE mode <> 'delete' OR name = ANY (primary_key);
 
     PERFORM flow.fail(format('permission denied for sequence %s', sequence),
-                      format('Grant USAGE on it to %s, or leave "%s" out of the stream.', owner, name), 'insufficient_privilege')
+                      format('Grant USAGE on it to %s, or leave "%s" out of the stream.', owner, name),
+                      'insufficient_privilege')
     FROM flow.columns(target), pg_get_serial_sequence(target::text, name) sequence
-    WHERE mode = 'append' AND name = ANY (flow.column_names(rows)) AND NOT has_sequence_privilege(owner, sequence, 'USAGE');
+    WHERE mode = 'append' AND name = ANY (flow.column_names(rows))
+      AND NOT has_sequence_privilege(owner, sequence, 'USAGE');
 
     PERFORM flow.fail(format('the stream has no column "%s", which %s needs', name, target),
                       format('Columns match by name, and the stream has: %s.',
@@ -141,7 +147,8 @@ BEGIN
         WHERE t.pipeline = p.id AND t.kind = 'sink' AND t.name = compile_sink.name AND t.plan @> written))
     WHERE row_type IS NOT NULL;
     written := written || jsonb_build_object('columns', ARRAY(
-        SELECT unnest(flow.column_names(target)) INTERSECT SELECT unnest(flow.column_names(flow.relation_of(row_type))) ORDER BY 1));
+        SELECT unnest(flow.column_names(target))
+        INTERSECT SELECT unnest(flow.column_names(flow.relation_of(row_type))) ORDER BY 1));
 
     IF NOT p.spec -> 'sources' ? stream THEN
         RETURN written;
@@ -150,7 +157,8 @@ BEGIN
     RETURN written || flow.upstream_plan(p.spec, inputs) || jsonb_build_object(
         'search_path', flow.search_path(sink),
         'inputs', inputs,
-        'outputs', jsonb_build_array(flow.output_plan(p, stream, row_type, name) || jsonb_build_object('depends_on', ARRAY[stream])),
+        'outputs', jsonb_build_array(flow.output_plan(p, stream, row_type, name)
+                                     || jsonb_build_object('depends_on', ARRAY[stream])),
         'settings', flow.epoch_limits(p.spec -> 'settings'),
         'key', '[]'::jsonb, 'in_order', false, 'partitions', 1);
 END $$;

@@ -7,12 +7,14 @@ END $$;
 
 CREATE FUNCTION flow.describe_overloads(name text) RETURNS text STABLE
     RETURN (SELECT string_agg(format('(%s) %s', pg_get_function_identity_arguments(o),
-                                     coalesce('RETURNS ' || pg_get_function_result(o), 'is a procedure')), ', ')
+                                     coalesce('RETURNS ' || pg_get_function_result(o),
+                                              'is a procedure')), ', ')
             FROM flow.overloads(name) o);
 
 -- The overload that takes an item, a key's items or a batch, in that order of preference.
 -- "item" is the type of a message, and "batch" of what a batch is an array of.
-CREATE FUNCTION flow.find_overload(name text, item regtype, batch regtype, state_type regtype, may_return boolean)
+CREATE FUNCTION flow.find_overload(name text, item regtype, batch regtype, state_type regtype,
+                                   may_return boolean)
 RETURNS pg_proc STABLE
 BEGIN ATOMIC
     SELECT f
@@ -42,8 +44,10 @@ BEGIN
         PERFORM flow.fail(format('function %s does not exist', name), format('Declare it as %s.', usage),
                           'undefined_function');
     ELSIF f.oid IS NULL THEN
-        PERFORM flow.fail(format('handler %s has the wrong signature for %s: %s', name, what, flow.describe_overloads(name)),
-                          format('Declare it, or an overload of it, as %s.', usage), 'invalid_function_definition');
+        PERFORM flow.fail(format('handler %s has the wrong signature for %s: %s', name,
+                                 what, flow.describe_overloads(name)),
+                          format('Declare it, or an overload of it, as %s.', usage),
+                          'invalid_function_definition');
     ELSIF NOT has_function_privilege(p.owner, f.oid, 'EXECUTE') THEN
         PERFORM flow.fail(format('permission denied for function %s', name),
                           format('Grant EXECUTE on it to %s.', p.owner), 'insufficient_privilege');
@@ -59,7 +63,8 @@ DECLARE
     target regclass := flow.relation_of(flow.stream_type(p, outputs[1]));
 BEGIN
     IF cardinality(outputs) <> 1 THEN
-        PERFORM flow.fail(format('handler %s returns rows, but there are %s outputs', f.oid::regproc, cardinality(outputs)),
+        PERFORM flow.fail(format('handler %s returns rows, but there are %s outputs',
+                                 f.oid::regproc, cardinality(outputs)),
                           'Give one output, or return void and call flow.emit(). A state is taken as INOUT.',
                           'invalid_function_definition');
     END IF;

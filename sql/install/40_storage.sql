@@ -114,7 +114,8 @@ BEGIN
              WHERE l.type IS DISTINCT FROM flow.base_type(r.type)
     LOOP
         IF c.is_gone AND after_rename THEN
-            SELECT name INTO new_name FROM flow.columns(rows) EXCEPT SELECT name FROM flow.log_columns(source);
+            SELECT name INTO new_name FROM flow.columns(rows)
+            EXCEPT SELECT name FROM flow.log_columns(source);
             EXECUTE format('ALTER TABLE %1$s RENAME %2$I TO %3$I;
                             UPDATE %1$s SET "#time_column" = %3$L WHERE "#time_column" = %2$L',
                            flow.log_name(source), c.name, new_name);
@@ -127,7 +128,8 @@ BEGIN
     END LOOP;
 
     PERFORM flow.check_storable(row_type);
-    SELECT string_agg(flow.new_log_column(source, name, flow.base_type(type)), ', ' ORDER BY num) INTO additions
+    SELECT string_agg(flow.new_log_column(source, name, flow.base_type(type)), ', ' ORDER BY num)
+    INTO additions
     FROM flow.columns(rows) WHERE name NOT IN (SELECT name FROM flow.log_columns(source));
     IF additions IS NOT NULL THEN
         EXECUTE format('ALTER TABLE %s %s', flow.log_name(source), additions);
@@ -161,7 +163,8 @@ BEGIN
         CREATE INDEX timers_%2$s_event ON %1$s (holds_at) WHERE holds_at IS NOT NULL',
         flow.timers_name(part), part,
         (SELECT string_agg(format(', key_%s %s', place,
-                                  format_type(flow.base_type((k ->> 'type')::regtype), -1)), '' ORDER BY place)
+                                  format_type(flow.base_type((k ->> 'type')::regtype), -1)),
+                           '' ORDER BY place)
          FROM jsonb_array_elements(key) WITH ORDINALITY e (k, place)));
     PERFORM flow.restrict_table(flow.timers_name(part));
     EXECUTE format('GRANT SELECT ON %s TO %s', flow.timers_name(part), owner);
@@ -202,7 +205,8 @@ BEGIN
                                  ELSE 'AFTER INSERT' END
                  || ' ON %s FOR EACH ROW EXECUTE FUNCTION flow.capture()' END,
         flow.trigger_name(part), relation));
-    PERFORM flow.run_own_ddl(format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', relation, flow.trigger_name(part)))
+    PERFORM flow.run_own_ddl(format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', relation,
+                                    flow.trigger_name(part)))
     WHERE relkind <> 'v';
 END $$;
 
@@ -221,7 +225,8 @@ CREATE FUNCTION flow.check_trigger(part flow.part, relation regclass) RETURNS vo
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM flow.fail(
-        format('%s "%s" needs trigger %I on %s', part.kind, part.name, flow.trigger_name(part), c.oid::regclass),
+        format('%s "%s" needs trigger %I on %s', part.kind, part.name, flow.trigger_name(part),
+               c.oid::regclass),
         CASE WHEN g.oid IS NULL AND part.kind = 'source'
              THEN 'Without it rows are missed. If the table was replaced, call flow.reset_pipeline().'
              WHEN g.oid IS NULL THEN 'If the table was replaced, pause the pipeline and start it.'

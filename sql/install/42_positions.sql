@@ -44,8 +44,10 @@ DECLARE
 BEGIN
     SELECT * INTO l FROM flow.log_status WHERE id = log_id;
     EXECUTE format('INSERT INTO %s ("#position", "#rows", "#arrival", "#greatest", "#lag", "#watermark", '
-                   '"#continues", "#idle", "#ended") VALUES ($1, 0, $2, $3, $4, $5, false, $6, $7)', flow.log_name(log_id))
-        USING l.position, l.arrival, l.greatest, coalesce((l.plan -> 'lag')::bigint, 0), l.watermark, l.idle, l.ended;
+                   '"#continues", "#idle", "#ended") VALUES ($1, 0, $2, $3, $4, $5, false, $6, $7)',
+                   flow.log_name(log_id))
+        USING l.position, l.arrival, l.greatest, coalesce((l.plan -> 'lag')::bigint, 0),
+              l.watermark, l.idle, l.ended;
     UPDATE flow.log SET position = l.position + 1 WHERE id = log_id;
     RETURN l.position;
 END $$;
@@ -58,7 +60,8 @@ DECLARE
     is_whole boolean;
 BEGIN
     SELECT * INTO l FROM flow.log_status WHERE id = log_id;
-    EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE "#position" = 0)', flow.log_name(log_id)) INTO is_whole;
+    EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE "#position" = 0)', flow.log_name(log_id))
+        INTO is_whole;
     IF l.position = 0 OR (is_whole AND (l.read_to = 0 OR NOT l.has_readers)) THEN
         RETURN 0;
     END IF;
@@ -104,7 +107,8 @@ BEGIN
            CASE i WHEN 0 THEN old.held ELSE 0 END, old.watermark, old.await_event, old.await_clock
     FROM generate_series(0, partitions - 1) i,
          (SELECT coalesce(sum(held), 0) AS held, coalesce(min(watermark), '-infinity') AS watermark,
-                 coalesce(min(await_event), 'infinity') AS await_event, coalesce(min(await_clock), 'infinity') AS await_clock
+                 coalesce(min(await_event), 'infinity') AS await_event,
+                 coalesce(min(await_clock), 'infinity') AS await_clock
           FROM unnest(jobs)) old;
 
     INSERT INTO flow.cursor (part, partition, log, position, replay_from)
@@ -135,7 +139,8 @@ BEGIN ATOMIC
     FROM flow.cursor JOIN flow.job USING (part, partition) WHERE log = log_id AND released_time > '-infinity';
     UPDATE flow.cursor
     SET position = new_position, replay_from = least(replay_from, chunk), releasing = false,
-        (released_time, released_origin, released_path, released_position) = (DEFAULT, DEFAULT, DEFAULT, DEFAULT)
+        (released_time, released_origin, released_path, released_position)
+            = (DEFAULT, DEFAULT, DEFAULT, DEFAULT)
     WHERE log = log_id;
 END;
 
@@ -167,21 +172,27 @@ BEGIN
         PERFORM flow.fail(format('pipeline "%s" has read nothing yet', p.name), 'Start it first.',
                           'object_not_in_prerequisite_state');
     ELSIF p.state NOT IN ('stopped', 'completed')
-       OR EXISTS (SELECT FROM flow.log_status WHERE pipeline = p.id AND kind = 'stream' AND read_to < position) THEN
+       OR EXISTS (SELECT FROM flow.log_status
+                  WHERE pipeline = p.id AND kind = 'stream' AND read_to < position) THEN
         PERFORM flow.fail(format('pipeline "%s" is not stopped', p.name),
-                          'Call flow.stop_pipeline(), and wait for it to be stopped.', 'object_not_in_prerequisite_state');
+                          'Call flow.stop_pipeline(), and wait for it to be stopped.',
+                          'object_not_in_prerequisite_state');
     ELSIF l.id IS NULL THEN
         PERFORM flow.fail(format('pipeline "%s" has no source "%s"', p.name, source_name),
-                          format('Its sources are: %s.', flow.list(flow.keys(p.spec -> 'sources'))), 'undefined_object');
+                          format('Its sources are: %s.', flow.list(flow.keys(p.spec -> 'sources'))),
+                          'undefined_object');
     ELSIF since IS NULL THEN
-        PERFORM flow.fail('since cannot be NULL', 'Give the arrival time to read again from.', 'null_value_not_allowed');
+        PERFORM flow.fail('since cannot be NULL', 'Give the arrival time to read again from.',
+                          'null_value_not_allowed');
     ELSIF since <= trimmed THEN
-        PERFORM flow.fail(format('the log of source "%s" has only the rows that arrived after %s', source_name, trimmed),
+        PERFORM flow.fail(format('the log of source "%s" has only the rows that arrived after %s',
+                                 source_name, trimmed),
                           'Give a later time. The source''s "retention" says how long rows are kept.',
                           'object_not_in_prerequisite_state');
     END IF;
 
-    EXECUTE format('SELECT "#position", "#position" + (SELECT count(*) FROM unnest("#arrivals") a WHERE a < $1) '
+    EXECUTE format('SELECT "#position",'
+                   ' "#position" + (SELECT count(*) FROM unnest("#arrivals") a WHERE a < $1) '
                    'FROM %s WHERE "#position" >= 0 AND "#rows" > 0 AND "#arrival" >= $1 ORDER BY 1 LIMIT 1',
                    flow.log_name(l.id))
         INTO chunk, start USING since;
@@ -189,16 +200,20 @@ BEGIN
         RETURN;
     ELSIF start > l.read_to THEN
         PERFORM flow.fail(format('source "%s" has unread rows from before %s', source_name, since),
-                          'Start the pipeline and stop it, so that it drains.', 'object_not_in_prerequisite_state');
+                          'Start the pipeline and stop it, so that it drains.',
+                          'object_not_in_prerequisite_state');
     END IF;
 
     -- Time goes back too, in all that comes after the source.
     PERFORM flow.move_readers(l.id, chunk, start);
-    UPDATE flow.job SET watermark = DEFAULT, done = false WHERE part IN (SELECT part FROM flow.feeds WHERE log = l.id);
+    UPDATE flow.job SET watermark = DEFAULT, done = false
+    WHERE part IN (SELECT part FROM flow.feeds WHERE log = l.id);
     UPDATE flow.log SET (watermark, newest, idle) = (DEFAULT, DEFAULT, DEFAULT)
     WHERE id = l.id AND (l.plan -> 'timed_by_handler')::boolean;
-    FOR stream IN UPDATE flow.log s SET (watermark, arrival, ended) = (DEFAULT, DEFAULT, DEFAULT) FROM flow.part t
-                  WHERE t.id = s.id AND t.pipeline = p.id AND t.kind = 'stream' AND t.plan -> 'origins' ? source_name
+    FOR stream IN UPDATE flow.log s SET (watermark, arrival, ended) = (DEFAULT, DEFAULT, DEFAULT)
+                  FROM flow.part t
+                  WHERE t.id = s.id AND t.pipeline = p.id AND t.kind = 'stream'
+                    AND t.plan -> 'origins' ? source_name
                   RETURNING s.id
     LOOP
         PERFORM flow.withdraw_held(id, since) FROM flow.part

@@ -24,13 +24,15 @@ CREATE FUNCTION flow.reshaping(old jsonb, new jsonb) RETURNS text IMMUTABLE
 CREATE FUNCTION flow.is_another_source(old flow.part, new jsonb) RETURNS boolean STABLE
     RETURN (coalesce(flow.trigger_table(old), to_regclass(old.plan ->> 'table')),
             flow.pick(old.plan, 'query', 'finite', 'captured', 'timed_by_handler'))
-           IS DISTINCT FROM (to_regclass(new ->> 'table'), flow.pick(new, 'query', 'finite', 'captured', 'timed_by_handler'));
+           IS DISTINCT FROM (to_regclass(new ->> 'table'),
+                             flow.pick(new, 'query', 'finite', 'captured', 'timed_by_handler'));
 
 CREATE FUNCTION flow.has_backlog(job_part int) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM flow.cursor c JOIN flow.log l ON l.id = c.log
                    WHERE c.part = job_part AND c.position < l.position
-                     AND (flow.backlog(l.id, c.position)).messages > (flow.backlog(l.id, l.position)).messages)
+                     AND (flow.backlog(l.id, c.position)).messages
+                         > (flow.backlog(l.id, l.position)).messages)
        AND EXISTS (SELECT FROM flow.cursor WHERE part = job_part AND position > 0);
 END $$;
 
@@ -41,11 +43,14 @@ CREATE FUNCTION flow.job_change_problem(p flow.pipeline_status, old flow.part, n
         WHEN p.state NOT IN ('unknown', 'stopped', 'completed') THEN
             ARRAY[format('cannot %s while the pipeline is %s', flow.reshaping(old.plan, new), p.state),
                   'Call flow.stop_pipeline(), and wait for it to be stopped.']
-        WHEN flow.has_backlog(old.id) THEN ARRAY['has a backlog', 'Start the pipeline and stop it, so that it drains.']
+        WHEN flow.has_backlog(old.id)
+            THEN ARRAY['has a backlog', 'Start the pipeline and stop it, so that it drains.']
         WHEN EXISTS (SELECT FROM flow.job WHERE part = old.id AND held > 0)
              AND (new -> 'in_order' IS DISTINCT FROM 'true'
-                  OR EXISTS (SELECT stream FROM flow.input_keys(old.plan) EXCEPT SELECT stream FROM flow.input_keys(new))) THEN
-            ARRAY['holds messages that wait for the watermark', 'Release them with flow.advance_watermark() first.'] END;
+                  OR EXISTS (SELECT stream FROM flow.input_keys(old.plan)
+                             EXCEPT SELECT stream FROM flow.input_keys(new))) THEN
+            ARRAY['holds messages that wait for the watermark',
+                  'Release them with flow.advance_watermark() first.'] END;
 
 -- Refuses a change that would strand or misread stored data.  "new" is NULL if the part has gone
 -- from the spec other than by flow.remove(), which says that its data may go too.
@@ -58,7 +63,8 @@ DECLARE
 BEGIN
     IF new IS NULL AND (old.kind = 'source' OR old.plan ? 'inputs') THEN
         problem := CASE WHEN p.state NOT IN ('unknown', 'stopped', 'completed') AND NOT old.plan ? 'host'
-                        THEN ARRAY['cannot be removed now', 'Call flow.stop_pipeline(), and wait for it to be stopped.'] END;
+                        THEN ARRAY['cannot be removed now',
+                                   'Call flow.stop_pipeline(), and wait for it to be stopped.'] END;
     ELSIF old.kind = 'source' AND flow.is_another_source(old, new) THEN
         problem := CASE
             WHEN (SELECT opened FROM flow.log WHERE id = old.id) THEN
@@ -66,25 +72,30 @@ BEGIN
             WHEN flow.has_unread_rows(old.id) THEN
                 ARRAY['has unread rows', 'Take it out with flow.remove() to give them up.'] END;
     ELSIF old.kind = 'stream' AND old.plan -> 'row_type' <> new -> 'row_type' THEN
-        problem := CASE WHEN p.state NOT IN ('unknown', 'stopped', 'completed') OR flow.has_unread_rows(old.id)
+        problem := CASE WHEN p.state NOT IN ('unknown', 'stopped', 'completed')
+                             OR flow.has_unread_rows(old.id)
                         THEN ARRAY['cannot get a new row type while it may have unread rows',
                                    'Call flow.stop_pipeline(), and wait for it to be stopped.'] END;
     ELSIF old.kind = 'timers' AND p.spec -> 'computations' ? (old.plan ->> 'computation')
           AND (new IS NOT NULL OR old.plan ? 'on_timer') THEN
         what := format('computation "%s"', old.plan ->> 'computation');
         problem := CASE
-            WHEN flow.pick(old.plan, 'key', 'clock') = flow.pick(new, 'key', 'clock') OR NOT flow.has_timers(old.id) THEN NULL
-            WHEN new IS NOT NULL THEN ARRAY['has pending timers, so its key and its clock are fixed', start_over]
+            WHEN flow.pick(old.plan, 'key', 'clock') = flow.pick(new, 'key', 'clock')
+                 OR NOT flow.has_timers(old.id) THEN NULL
+            WHEN new IS NOT NULL
+                THEN ARRAY['has pending timers, so its key and its clock are fixed', start_over]
             ELSE ARRAY[format('would lose the pending timers of stream %s', old.plan -> 'name'),
                        CASE WHEN old.plan ->> 'name' = 'timers' THEN start_over
                             ELSE format('Give them up with flow.remove(%L, %L).', p.name,
-                                        concat(old.plan ->> 'computation', '/', old.plan ->> 'name')) END] END;
+                                        concat(old.plan ->> 'computation', '/',
+                                               old.plan ->> 'name')) END] END;
     ELSIF new IS NOT NULL THEN
         problem := flow.job_change_problem(p, old, new);
     END IF;
 
     IF problem IS NOT NULL THEN
-        PERFORM flow.fail(format('%s of pipeline "%s" %s', what, p.name, problem[1]), problem[2], 'object_in_use');
+        PERFORM flow.fail(format('%s of pipeline "%s" %s', what, p.name, problem[1]),
+                          problem[2], 'object_in_use');
     END IF;
 END $$;
 
@@ -97,16 +108,19 @@ END $$;
 CREATE FUNCTION flow.store_part(pipeline_id int, part_kind text, part_name text, new jsonb) RETURNS flow.part
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE flow.part SET plan = new WHERE pipeline = pipeline_id AND kind = part_kind AND name = part_name AND plan <> new;
+    UPDATE flow.part SET plan = new
+    WHERE pipeline = pipeline_id AND kind = part_kind AND name = part_name AND plan <> new;
     INSERT INTO flow.part (pipeline, kind, name, plan)
-    SELECT pipeline_id, part_kind, part_name, new WHERE flow.find_part(pipeline_id, part_kind, part_name) IS NULL;
+    SELECT pipeline_id, part_kind, part_name, new
+    WHERE flow.find_part(pipeline_id, part_kind, part_name) IS NULL;
     RETURN flow.find_part(pipeline_id, part_kind, part_name);
 END $$;
 
 -- A stream's log is open from the start: it has no backfill to wait for.
 CREATE FUNCTION flow.install_log(p flow.pipeline_status, part flow.part) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO flow.log (id, pipeline, opened) VALUES (part.id, p.id, part.kind = 'stream') ON CONFLICT DO NOTHING;
+    INSERT INTO flow.log (id, pipeline, opened) VALUES (part.id, p.id, part.kind = 'stream')
+    ON CONFLICT DO NOTHING;
     IF FOUND THEN
         PERFORM flow.create_log(part.id, p.owner);
     END IF;
@@ -155,14 +169,16 @@ END $$;
 
 CREATE FUNCTION flow.install_jobs(old flow.part, job flow.part) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    logs int[] := ARRAY(SELECT (flow.find_part(job.pipeline, CASE WHEN (i -> 'is_source')::boolean THEN 'source' ELSE 'stream' END,
-                                               i ->> 'stream')).id
-                        FROM jsonb_array_elements(job.plan -> 'inputs') i);
+    logs int[] := ARRAY(
+        SELECT t.id FROM jsonb_array_elements(job.plan -> 'inputs') i,
+             flow.find_part(job.pipeline, CASE i -> 'is_source' WHEN 'true' THEN 'source' ELSE 'stream' END,
+                            i ->> 'stream') t);
     has_new_key boolean := flow.reshaping(old.plan, job.plan) IS NOT NULL;
 BEGIN
     DELETE FROM flow.cursor c WHERE c.part = job.id AND c.log <> ALL (logs);
     DELETE FROM flow.head_start h WHERE h.part = job.id AND h.log <> ALL (logs);
-    IF has_new_key OR (SELECT count(*) FROM flow.job j WHERE j.part = job.id) <> (job.plan -> 'partitions')::int THEN
+    IF has_new_key
+       OR (SELECT count(*) FROM flow.job j WHERE j.part = job.id) <> (job.plan -> 'partitions')::int THEN
         PERFORM flow.repartition(job.id, (job.plan -> 'partitions')::int, has_new_key);
     END IF;
 

@@ -6,7 +6,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     words text[];
 BEGIN
-    words := parse_ident(name, field NOT LIKE 'on\_%' OR name !~ '\(.*\)$');  -- a handler may come with its arguments
+    -- A handler may come with its arguments.
+    words := parse_ident(name, field NOT LIKE 'on\_%' OR name !~ '\(.*\)$');
     RETURN (SELECT candidate
             FROM unnest(CASE cardinality(words) WHEN 1 THEN flow.texts(search_path) || '{public}'::text[]
                                                 ELSE words[cardinality(words) - 1:cardinality(words) - 1] END)
@@ -30,7 +31,8 @@ BEGIN
     RETURN (SELECT coalesce(jsonb_object_agg(key, CASE
                 WHEN key = 'search_path' THEN path
                 WHEN key = 'row_type' AND text ~ '^\d+$' THEN to_jsonb(text::oid::regtype)
-                WHEN key IN ('from_table', 'to_table', 'state') AND text ~ '^\d+$' THEN to_jsonb(text::oid::regclass)
+                WHEN key IN ('from_table', 'to_table', 'state') AND text ~ '^\d+$'
+                    THEN to_jsonb(text::oid::regclass)
                 WHEN key IN ('from_table', 'to_table', 'state', 'row_type') OR key LIKE 'on\_%'
                     THEN to_jsonb(flow.qualify(format('%s "%s"', kind, name), key, text, path))
                 ELSE value END), '{}')
@@ -77,8 +79,10 @@ ALTER TABLE flow.pipeline ENABLE ALWAYS TRIGGER apply_spec;
 CREATE FUNCTION flow.check_pipeline_options(name text, options jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF jsonb_typeof(options -> 'parameters') <> 'object' THEN
-        PERFORM flow.fail(format('the parameters of pipeline "%s" must be a JSON object', name), 'Write them as {"name": value}.');
-    ELSIF options ->> 'workers' IS NULL OR options ->> 'workers' NOT IN (SELECT generate_series(1, 32)::text) THEN
+        PERFORM flow.fail(format('the parameters of pipeline "%s" must be a JSON object', name),
+                          'Write them as {"name": value}.');
+    ELSIF options ->> 'workers' IS NULL
+          OR options ->> 'workers' NOT IN (SELECT generate_series(1, 32)::text) THEN
         PERFORM flow.fail(format('pipeline "%s" cannot have %s workers', name, options -> 'workers'),
                           'Give a number from 1 to 32.');
     END IF;
@@ -86,7 +90,8 @@ END $$;
 
 -- Settings outlast a definition that is run again, but not a change to the same field.
 CREATE FUNCTION flow.keep_settings(settings jsonb, old jsonb, new jsonb) RETURNS jsonb IMMUTABLE
-    RETURN settings - ARRAY(SELECT key FROM jsonb_each(settings) WHERE old -> key IS DISTINCT FROM new -> key);
+    RETURN settings - ARRAY(SELECT key FROM jsonb_each(settings)
+                            WHERE old -> key IS DISTINCT FROM new -> key);
 
 CREATE FUNCTION flow.define_pipeline(caller regrole, pipeline_name text, args jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -106,7 +111,8 @@ BEGIN
     p := flow.claim_pipeline(caller, pipeline_name);
     IF p.spec <> p.spec || options THEN
         p.spec := p.spec || options
-                  || jsonb_build_object('settings', flow.keep_settings(p.spec -> 'settings', p.spec, p.spec || options));
+                  || jsonb_build_object('settings',
+                                        flow.keep_settings(p.spec -> 'settings', p.spec, p.spec || options));
         PERFORM flow.store_spec(p);
     END IF;
 END $$;
@@ -123,17 +129,23 @@ BEGIN
 
     -- Whether it is fused depends on the whole graph, as does an input that is still to come.
     IF old.id IS NOT NULL AND part_kind = 'stream' THEN
-        PERFORM flow.check_change(p, old, jsonb_build_object('row_type', flow.stream_type(p, part_name)::text));
-    ELSIF old.id IS NOT NULL AND (part_kind <> 'computation'
-                                  OR jsonb_array_length(new -> 'inputs') = (SELECT count(*) FROM flow.inputs_of(p.spec, part_name))) THEN
+        PERFORM flow.check_change(p, old,
+                                  jsonb_build_object('row_type', flow.stream_type(p, part_name)::text));
+    ELSIF old.id IS NOT NULL
+          AND (part_kind <> 'computation'
+               OR jsonb_array_length(new -> 'inputs')
+                  = (SELECT count(*) FROM flow.inputs_of(p.spec, part_name))) THEN
         PERFORM flow.check_change(p, t, (SELECT c.plan FROM flow.timer_parts(new) c WHERE c.name = t.name))
         FROM flow.part t
-        WHERE part_kind = 'computation' AND t.pipeline = p.id AND t.kind = 'timers' AND t.plan ->> 'computation' = part_name;
+        WHERE part_kind = 'computation' AND t.pipeline = p.id AND t.kind = 'timers'
+          AND t.plan ->> 'computation' = part_name;
         PERFORM flow.check_change(p, old, new || flow.pick(old.plan, 'host'));
     END IF;
 
     -- A queue keeps its rows from now on.  A table that only has a log may have been replaced.
-    IF part_kind = 'source' AND ((new -> 'queue')::boolean OR (old.id IS NOT NULL AND flow.is_another_source(old, new) AND new ? 'table')) THEN
+    IF part_kind = 'source'
+       AND ((new -> 'queue')::boolean
+            OR (old.id IS NOT NULL AND flow.is_another_source(old, new) AND new ? 'table')) THEN
         PERFORM flow.unwatch_ddl(p.id);
         PERFORM flow.install_source(p, part_name, new, (new -> 'queue')::boolean);
         PERFORM flow.watch_ddl(p.id);
@@ -167,7 +179,8 @@ BEGIN
         PERFORM flow.fail(format('"%s" of pipeline "%s" is a source', args ->> 'computation', p.name),
                           'Only a computation has inputs and timers.', 'wrong_object_type')
         WHERE p.spec -> 'sources' ? (args ->> 'computation');
-        part := coalesce(p.spec -> section -> (args ->> 'computation'), '{}') || jsonb_build_object(name, part);
+        part := coalesce(p.spec -> section -> (args ->> 'computation'), '{}')
+            || jsonb_build_object(name, part);
         name := args ->> 'computation';
         kind := 'computation';
     END IF;
@@ -176,7 +189,8 @@ BEGIN
     IF p.spec -> section -> name IS DISTINCT FROM part THEN
         IF p.spec -> 'part_settings' ? name AND section IN ('sources', 'computations', 'throttlers') THEN
             p.spec := jsonb_set(p.spec, ARRAY['part_settings', name],
-                                flow.keep_settings(p.spec -> 'part_settings' -> name, p.spec -> section -> name, part));
+                                flow.keep_settings(p.spec -> 'part_settings' -> name,
+                                                   p.spec -> section -> name, part));
         END IF;
         p.spec := jsonb_set(p.spec, ARRAY[section, name], part);
         PERFORM flow.store_spec(p);
@@ -192,10 +206,12 @@ END $$;
 -- that one which always fails can be taken out.
 CREATE FUNCTION flow.uninstall(p flow.pipeline_status, old flow.part) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM flow.check_change(p, old, NULL) WHERE old.kind = 'source' OR (old.kind <> 'timers' AND p.state <> 'paused');
+    PERFORM flow.check_change(p, old, NULL)
+    WHERE old.kind = 'source' OR (old.kind <> 'timers' AND p.state <> 'paused');
     PERFORM flow.unwatch_ddl(p.id);
     PERFORM flow.drop_part(t) FROM flow.part t
-    WHERE t.id = old.id OR (t.pipeline = p.id AND old.kind = 'computation' AND t.plan ->> 'computation' = old.name);
+    WHERE t.id = old.id
+       OR (t.pipeline = p.id AND old.kind = 'computation' AND t.plan ->> 'computation' = old.name);
 
     -- A stream goes with the last of its writer and its readers.
     PERFORM flow.drop_part(t) FROM flow.part t
@@ -214,14 +230,16 @@ DECLARE
          FROM unnest('{sources, computations, sinks, throttlers, inputs, timer_streams, streams}'::text[]) s
          WHERE p.spec -> s ? part_name LIMIT 1),
         (SELECT ARRAY[s, c.key, stream]
-         FROM unnest('{inputs, timer_streams}'::text[]) s, jsonb_each(p.spec -> s) c, jsonb_object_keys(c.value) stream
+         FROM unnest('{inputs, timer_streams}'::text[]) s, jsonb_each(p.spec -> s) c,
+              jsonb_object_keys(c.value) stream
          WHERE c.key || '/' || stream = part_name LIMIT 1));
 BEGIN
     IF path IS NULL THEN
         PERFORM flow.fail(format('pipeline "%s" has no part named "%s"', p.name, part_name),
                           'See flow.get_spec() for its parts.', 'undefined_object');
     END IF;
-    p.spec := p.spec #- path #- ARRAY['inputs', part_name] #- ARRAY['timer_streams', part_name] #- ARRAY['part_settings', part_name];
+    p.spec := p.spec #- path #- ARRAY['inputs', part_name] #- ARRAY['timer_streams', part_name]
+                     #- ARRAY['part_settings', part_name];
     IF p.spec #> path[1:2] = '{}' THEN
         p.spec := p.spec #- path[1:2];
     END IF;
@@ -229,7 +247,8 @@ BEGIN
 
     PERFORM flow.uninstall(p, t) FROM flow.part t
     WHERE t.pipeline = p.id AND CASE t.kind
-        WHEN 'timers' THEN path[1] = 'timer_streams' AND path[2:3] = ARRAY[t.plan ->> 'computation', t.plan ->> 'name']
+        WHEN 'timers'
+            THEN path[1] = 'timer_streams' AND path[2:3] = ARRAY[t.plan ->> 'computation', t.plan ->> 'name']
         ELSE t.name = part_name AND t.kind <> 'stream' AND path[1] <> 'streams' END;
 END $$;
 

@@ -6,13 +6,14 @@ BEGIN ATOMIC
     SELECT unnest(fields::text[]), type, by_default::jsonb
     FROM (VALUES
         ('{pipeline}', '{workers}', 'integer', '2'),
-        ('{pipeline}', '{parameters, settings, part_settings, streams, sources, computations, inputs, timer_streams, '
-                       'sinks, throttlers}', 'object', '{}'),
+        ('{pipeline}', '{parameters, settings, part_settings}', 'object', '{}'),
+        ('{pipeline}', '{streams, sources, computations, sinks, throttlers}', 'object', '{}'),
+        ('{pipeline}', '{inputs, timer_streams}', 'object', '{}'),
         ('{source, computation, sink}', '{search_path}', 'array of strings', NULL),
         ('{stream, source}', '{row_type}', 'string', NULL),
         ('{stream}', '{depends_on}', 'array of strings', NULL),
-        ('{source}', '{from_table, from_query, event_time, out_of_orderness, idle_timeout, rescan_every, max_drift}',
-         'string', NULL),
+        ('{source}', '{from_table, from_query, rescan_every}', 'string', NULL),
+        ('{source}', '{event_time, out_of_orderness, idle_timeout, max_drift}', 'string', NULL),
         ('{source}', '{backfill}', 'boolean', 'true'),
         ('{source}', '{finite}', 'boolean', 'false'),
         ('{source}', '{retention}', 'string', '"00:00:00"'),
@@ -47,17 +48,21 @@ BEGIN
         PERFORM flow.fail(format('%s must be a JSON object', what), 'See flow.get_spec() for the layout.');
     END IF;
     PERFORM flow.fail(format('%s has an unknown field "%s"', what, key),
-                      format('Its fields are: %s.', flow.list(ARRAY(SELECT field FROM flow.fields(kind) ORDER BY 1))))
+                      format('Its fields are: %s.',
+                             flow.list(ARRAY(SELECT field FROM flow.fields(kind) ORDER BY 1))))
     FROM jsonb_object_keys(object) key WHERE key NOT IN (SELECT field FROM flow.fields(kind));
-    PERFORM flow.fail(format('"%s" of %s must be a JSON %s', key, what, f.type), 'See flow.get_spec() for the layout.')
+    PERFORM flow.fail(format('"%s" of %s must be a JSON %s', key, what, f.type),
+                      'See flow.get_spec() for the layout.')
     FROM jsonb_each(object) JOIN flow.fields(kind) f ON f.field = key
     WHERE value <> 'null' AND NOT CASE f.type
         WHEN 'integer' THEN value::text ~ '^-?\d{1,9}$'
-        WHEN 'array of strings' THEN jsonb_typeof(value) = 'array' AND NOT value @? 'strict $[*] ? (@.type() != "string")'
+        WHEN 'array of strings'
+            THEN jsonb_typeof(value) = 'array' AND NOT value @? 'strict $[*] ? (@.type() != "string")'
         ELSE jsonb_typeof(value) = f.type END;
 
     RETURN (SELECT coalesce(jsonb_object_agg(field, value), '{}')
-            FROM flow.fields(kind), coalesce(nullif(object -> field, 'null'), by_default) value WHERE value IS NOT NULL);
+            FROM flow.fields(kind), coalesce(nullif(object -> field, 'null'), by_default) value
+            WHERE value IS NOT NULL);
 END $$;
 
 -- The objects of one kind, by name.  "whose" is the pipeline or computation that has them.
@@ -71,7 +76,8 @@ BEGIN
     PERFORM flow.check_name(kind, key) FROM jsonb_each(section);
     RETURN (SELECT coalesce(jsonb_object_agg(key, flow.spec_part(kind, key, part)), '{}')
             FROM jsonb_each(section),
-                 flow.check_fields(kind, format('%s "%s" of %s', replace(kind, '_', ' '), key, whose), value) fields,
+                 flow.check_fields(kind, format('%s "%s" of %s', replace(kind, '_', ' '), key, whose),
+                                   value) fields,
                  jsonb_concat(jsonb_build_object('search_path', search_path), fields) part);
 END $$;
 
@@ -81,7 +87,8 @@ BEGIN
     RETURN CASE WHEN key IN ('parameters', 'skip_if') THEN NULL
                 WHEN jsonb_typeof(value) = 'number' THEN value::numeric
                 WHEN key = 'cache_size' THEN pg_size_bytes(value #>> '{}') / 1024
-                WHEN key = 'max_epoch_duration' THEN ceil(extract(epoch FROM (value #>> '{}')::interval) * 1000) END;
+                WHEN key = 'max_epoch_duration'
+                    THEN ceil(extract(epoch FROM (value #>> '{}')::interval) * 1000) END;
 EXCEPTION WHEN data_exception THEN
     RETURN NULL;
 END $$;
@@ -100,11 +107,13 @@ DECLARE
         WHEN p.spec -> 'sources' ? part_name THEN '{skip_if}' END;
     setting record;
     number numeric;
+    is_valid boolean;
 BEGIN
     IF part_name IS NULL THEN
         what := format('pipeline "%s"', p.name);
     ELSIF allowed IS NULL THEN
-        PERFORM flow.fail(format('pipeline "%s" has no source, computation or throttler named "%s"', p.name, part_name),
+        PERFORM flow.fail(format('pipeline "%s" has no source, computation or throttler named "%s"',
+                                 p.name, part_name),
                           'See flow.get_spec() for its parts.', 'undefined_object');
     END IF;
     IF jsonb_typeof(settings) IS DISTINCT FROM 'object' THEN
@@ -113,23 +122,30 @@ BEGIN
 
     FOR setting IN SELECT key, value, jsonb_typeof(value) AS type FROM jsonb_each(settings) LOOP
         IF setting.key <> ALL (allowed) THEN
-            PERFORM flow.fail(format('%s has no setting "%s"', what, setting.key), format('It has: %s.', flow.list(allowed)));
+            PERFORM flow.fail(format('%s has no setting "%s"', what, setting.key),
+                              format('It has: %s.', flow.list(allowed)));
         END IF;
-        CONTINUE WHEN setting.type IN ('null', CASE setting.key WHEN 'parameters' THEN 'object' WHEN 'skip_if' THEN 'string' END);
+        CONTINUE WHEN setting.type = 'null'
+            OR (setting.key, setting.type) IN (('parameters', 'object'), ('skip_if', 'string'));
 
         number := flow.setting_number(setting.key, setting.value);
         IF setting.key = 'cache_size' AND number >= 0 THEN
             number := greatest(number, 64);
         END IF;
-        IF (setting.key IN ('rate', 'burst') AND number > 0
-            OR number = round(number) AND number BETWEEN 1 AND CASE setting.key WHEN 'workers' THEN 32 ELSE 2147483647 END)
-           IS NOT true THEN
-            PERFORM flow.fail(format('"%s" of %s cannot be %s', setting.key, what, setting.value), CASE setting.key
-                WHEN 'parameters' THEN 'Give a JSON object.' WHEN 'skip_if' THEN 'Give a condition, as a string.'
-                WHEN 'workers' THEN 'Give a number from 1 to 32.' WHEN 'cache_size' THEN 'Give a size, such as "64MB".'
-                WHEN 'max_epoch_duration' THEN 'Give a time, such as "100 ms".'
-                WHEN 'rate' THEN 'Give a positive number.' WHEN 'burst' THEN 'Give a positive number.'
-                ELSE 'Give a positive whole number.' END);
+        is_valid := CASE WHEN setting.key IN ('rate', 'burst') THEN number > 0
+                         WHEN setting.key = 'workers' AND number > 32 THEN false
+                         ELSE number = round(number) AND number BETWEEN 1 AND 2147483647 END;
+        IF is_valid IS NOT true THEN
+            PERFORM flow.fail(
+                format('"%s" of %s cannot be %s', setting.key, what, setting.value),
+                CASE setting.key WHEN 'parameters' THEN 'Give a JSON object.'
+                                 WHEN 'skip_if' THEN 'Give a condition, as a string.'
+                                 WHEN 'workers' THEN 'Give a number from 1 to 32.'
+                                 WHEN 'cache_size' THEN 'Give a size, such as "64MB".'
+                                 WHEN 'max_epoch_duration' THEN 'Give a time, such as "100 ms".'
+                                 WHEN 'rate' THEN 'Give a positive number.'
+                                 WHEN 'burst' THEN 'Give a positive number.'
+                                 ELSE 'Give a positive whole number.' END);
         END IF;
         settings := settings || jsonb_build_object(setting.key, number);
     END LOOP;
@@ -145,12 +161,15 @@ DECLARE
     path text[] := CASE WHEN part_name IS NULL THEN '{settings}' ELSE ARRAY['part_settings', part_name] END;
     before jsonb := p.spec;
 BEGIN
-    settings := flow.without_nulls(coalesce(p.spec #> path, '{}') || flow.read_settings(p, part_name, settings));
-    p.spec := CASE WHEN settings = '{}' AND part_name IS NOT NULL THEN p.spec #- path ELSE jsonb_set(p.spec, path, settings) END;
+    settings := flow.without_nulls(coalesce(p.spec #> path, '{}')
+                                   || flow.read_settings(p, part_name, settings));
+    p.spec := CASE WHEN settings = '{}' AND part_name IS NOT NULL THEN p.spec #- path
+                   ELSE jsonb_set(p.spec, path, settings) END;
     IF p.spec <> before THEN
         PERFORM flow.store_spec(p);
         PERFORM flow.check_part(p, kind, part_name)
-        FROM unnest('{source, computation, throttler}'::text[]) kind WHERE p.spec -> (kind || 's') ? part_name;
+        FROM unnest('{source, computation, throttler}'::text[]) kind
+        WHERE p.spec -> (kind || 's') ? part_name;
     END IF;
 END $$;
 
@@ -176,8 +195,10 @@ BEGIN
     END LOOP;
     p.spec := p.spec || jsonb_build_object(
         'settings', flow.without_nulls(flow.read_settings(p, NULL, p.spec -> 'settings')),
-        'part_settings', (SELECT coalesce(jsonb_object_agg(key, flow.without_nulls(flow.read_settings(p, key, value))), '{}')
-                          FROM jsonb_each(p.spec -> 'part_settings')));
+        'part_settings', (
+            SELECT coalesce(jsonb_object_agg(key, flow.without_nulls(flow.read_settings(p, key, value))),
+                            '{}')
+            FROM jsonb_each(p.spec -> 'part_settings')));
     IF p.spec = before THEN
         RETURN;
     END IF;

@@ -11,7 +11,8 @@ BEGIN
         version = greatest(version + 1, extract(epoch FROM clock_timestamp()) * 1e6)
     WHERE id = pipeline_id;
 
-    INSERT INTO flow.started SELECT pipeline_id, oid FROM pg_database WHERE runs AND datname = current_database()
+    INSERT INTO flow.started SELECT pipeline_id, oid FROM pg_database
+    WHERE runs AND datname = current_database()
     ON CONFLICT (pipeline) DO UPDATE SET database = excluded.database;
     PERFORM flow.announce(pipeline_id, runs);
 END $$;
@@ -19,7 +20,8 @@ END $$;
 CREATE FUNCTION flow.is_finite(pipeline_id int) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     RETURN NOT EXISTS (SELECT FROM flow.part
-                       WHERE pipeline = pipeline_id AND (plan -> 'finite' = 'false' OR plan -> 'inputs' = '[]'));
+                       WHERE pipeline = pipeline_id
+                         AND (plan -> 'finite' = 'false' OR plan -> 'inputs' = '[]'));
 END $$;
 
 -- Has all that is in the logs been read?  A job reads nothing until all its sources are open.
@@ -42,7 +44,8 @@ END $$;
 
 CREATE FUNCTION flow.can_connect(owner regrole) RETURNS boolean STABLE
     RETURN EXISTS (SELECT FROM pg_roles
-                   WHERE oid = owner AND rolcanlogin AND has_database_privilege(oid, current_database(), 'CONNECT'));
+                   WHERE oid = owner AND rolcanlogin
+                     AND has_database_privilege(oid, current_database(), 'CONNECT'));
 
 CREATE FUNCTION flow.start(p flow.pipeline_status, until_idle boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -54,7 +57,8 @@ BEGIN
         PERFORM flow.enter_state(p.id, 'working') WHERE p.until_idle AND NOT until_idle;
     ELSIF NOT flow.can_connect(p.owner) THEN
         PERFORM flow.fail(format('the owner of pipeline "%s" cannot connect to this database', p.name),
-                          format('Workers connect as %s. Give it LOGIN and CONNECT; it needs no password.', p.owner),
+                          format('Workers connect as %s. Give it LOGIN and CONNECT; it needs no password.',
+                                 p.owner),
                           'insufficient_privilege');
     ELSE
         PERFORM flow.lock_pipeline(p.id);
@@ -79,7 +83,8 @@ BEGIN
     PERFORM flow.lock_pipeline(p.id);
     PERFORM flow.install(p);
     PERFORM flow.warn_of_unread(p) WHERE p.state = 'unknown';
-    PERFORM flow.enter_state(p.id, CASE WHEN p.state IN ('pausing', 'paused') THEN 'paused' ELSE 'stopped' END);
+    PERFORM flow.enter_state(p.id,
+                             CASE WHEN p.state IN ('pausing', 'paused') THEN 'paused' ELSE 'stopped' END);
     RETURN (SELECT t FROM flow.pipeline t WHERE id = p.id);
 END $$;
 
@@ -136,12 +141,14 @@ BEGIN
     WITH blocked AS (
         DELETE FROM flow.failure f USING flow.part t
         WHERE t.id = f.part AND t.pipeline = p.id
-          AND t.name = coalesce((flow.find_part(p.id, 'computation', computation)).plan ->> 'host', computation)
+          AND t.name = coalesce((flow.find_part(p.id, 'computation', computation)).plan ->> 'host',
+                                computation)
           AND f.message IS NOT NULL AND NOT f.transient
         RETURNING f.*),
     -- A message with no key blocks every partition, and they go on when they find this.
     unkeyed AS (
-        INSERT INTO flow.dead_letter (id, pipeline, computation, stream, message, error, failed_at, message_id)
+        INSERT INTO flow.dead_letter (id, pipeline, computation, stream, message, error,
+                                      failed_at, message_id)
         SELECT DISTINCT ON (unkeyed) nextval('flow.dead_letter_id'), p.id, skip.computation,
                regexp_replace(unkeyed, ':-?\d+(/.*)?$', ''), message, error, now(), unkeyed
         FROM blocked WHERE unkeyed IS NOT NULL)
@@ -158,7 +165,8 @@ CREATE FUNCTION flow.advance(p flow.pipeline_status, source_name text, up_to tim
 LANGUAGE plpgsql AS $$
 DECLARE
     source jsonb := p.spec -> 'sources' -> source_name;
-    id int := (SELECT t.id FROM flow.part t WHERE t.pipeline = p.id AND t.kind = 'source' AND t.name = source_name);
+    id int := (SELECT t.id FROM flow.part t
+               WHERE t.pipeline = p.id AND t.kind = 'source' AND t.name = source_name);
 BEGIN
     IF source IS NULL THEN
         PERFORM flow.fail(format('pipeline "%s" has no source "%s"', p.name, source_name),
@@ -180,117 +188,4 @@ BEGIN
         PERFORM flow.watch_ddl(p.id);
     END IF;
     PERFORM flow.declare_watermark(p.id, id, up_to);
-END $$;
-
-CREATE FUNCTION flow.warn_of_filled_sinks(p flow.pipeline_status) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    sink record;
-BEGIN
-    FOR sink IN SELECT key AS name, to_regclass(value ->> 'to_table') AS target, flow.search_path(value) AS path
-                FROM jsonb_each(p.spec -> 'sinks') WHERE value ->> 'mode' = 'append'
-    LOOP
-        CONTINUE WHEN has_any_column_privilege(p.owner, sink.target, 'SELECT') IS NOT true;
-        IF flow.execute_as(p.owner, sink.path, format('SELECT FROM %s LIMIT 1', sink.target)) > 0 THEN
-            RAISE WARNING 'table % of sink "%" holds rows', sink.target, sink.name
-                USING HINT = 'The next start appends to them. Empty the table if it would repeat them.';
-        END IF;
-    END LOOP;
-END $$;
-
--- A queue's rows are nowhere else, so it keeps its inbox.  If its log has unread rows it
--- keeps that too, with its readers' places in it.
-CREATE FUNCTION flow.reset_queue(source_id int) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    s flow.log_status;
-BEGIN
-    SELECT * INTO s FROM flow.log_status WHERE id = source_id;
-    IF s.has_held OR (flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END)).messages
-                     > (flow.backlog(s.id, s.position)).messages THEN
-        RETURN;
-    END IF;
-    EXECUTE format('DELETE FROM %s WHERE "#position" >= 0', flow.log_name(s.id));
-    PERFORM flow.drop_cursors(s.id);
-    DELETE FROM flow.log WHERE id = s.id;
-    INSERT INTO flow.log (id, pipeline, relation) VALUES (s.id, s.pipeline, s.relation);
-END $$;
-
-CREATE FUNCTION flow.reset(p flow.pipeline_status, clear_state boolean) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    kept int[];
-BEGIN
-    IF clear_state IS NULL THEN
-        PERFORM flow.fail('clear_state cannot be NULL',
-                          'Give true to empty the state tables, or false to keep them.', 'null_value_not_allowed');
-    ELSIF p.state IN ('working', 'draining', 'pausing') THEN
-        PERFORM flow.fail(format('pipeline "%s" is %s', p.name, p.state),
-                          'Stop or pause it, and wait for that state with CALL flow.wait().',
-                          'object_not_in_prerequisite_state');
-    END IF;
-    PERFORM flow.lock_pipeline(p.id);
-    PERFORM flow.unwatch_ddl(p.id);
-
-    PERFORM CASE WHEN (t.plan -> 'queue')::boolean THEN flow.reset_queue(t.id) ELSE flow.drop_part(t) END
-    FROM flow.part t WHERE t.pipeline = p.id AND t.kind IN ('source', 'stream');
-    PERFORM flow.drop_part(t) FROM flow.part t
-    WHERE t.pipeline = p.id AND t.kind <> 'source' AND NOT EXISTS (SELECT FROM flow.cursor c WHERE c.part = t.id);
-
-    kept := ARRAY(SELECT id FROM flow.part WHERE pipeline = p.id);
-    UPDATE flow.job SET (skip, watermark, await_event, await_clock, done) = (DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT)
-    WHERE part = ANY (kept);
-    DELETE FROM flow.tally WHERE part = ANY (kept);
-    DELETE FROM flow.visit WHERE part = ANY (kept);
-    DELETE FROM flow.failure WHERE pipeline = p.id;
-
-    PERFORM flow.execute_as(p.owner, flow.search_path(value), format('DELETE FROM %s', to_regclass(value ->> 'state')))
-    FROM jsonb_each(flow.expand(p.spec) -> 'computations') WHERE clear_state AND to_regclass(value ->> 'state') IS NOT NULL;
-
-    PERFORM flow.warn_of_filled_sinks(p);
-    PERFORM flow.watch_ddl(p.id);
-    PERFORM flow.enter_state(p.id, 'unknown');
-END $$;
-
--- Where flow.invoke() leads.  Anyone can choose the arguments but the caller.
-CREATE FUNCTION flow.dispatch(caller regrole, action text, name text, args jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    p flow.pipeline_status;
-BEGIN
-    IF action = 'create_pipeline' THEN
-        PERFORM flow.define_pipeline(caller, name, args);
-    ELSIF action = 'create_queue' THEN
-        PERFORM flow.check_name('queue', name);
-        PERFORM flow.define_queue(caller, name, args);
-    ELSIF action = 'find_pipeline' THEN
-        PERFORM flow.find_pipeline(caller, name);
-    ELSIF action = 'advance_watermark' THEN
-        PERFORM flow.advance(flow.find_pipeline(caller, name), args ->> 'source', (args ->> 'up_to')::timestamptz);
-    ELSIF action <> 'drop_pipeline' OR (args ->> 'if_exists')::boolean IS NOT true
-          OR EXISTS (SELECT FROM flow.pipeline t WHERE t.name = dispatch.name) THEN
-        p := flow.claim_pipeline(caller, name);
-        CASE action
-        WHEN 'add_stream', 'add_source', 'add_computation', 'add_input', 'add_timer_stream', 'add_sink',
-             'add_throttler' THEN
-            PERFORM flow.define_part(p, substr(action, 5), args);
-        WHEN 'set_spec' THEN
-            PERFORM flow.replace_spec(p, args -> 'spec', args -> 'search_path');
-        WHEN 'configure' THEN
-            PERFORM flow.change_settings(p, args ->> 'name', args -> 'settings');
-        WHEN 'rewind' THEN
-            PERFORM flow.rewind_source(p, args ->> 'source', (args ->> 'since')::timestamptz);
-        WHEN 'remove' THEN
-            PERFORM flow.remove_part(p, args ->> 'name');
-        WHEN 'drop_pipeline' THEN
-            PERFORM flow.destroy_pipeline(p);
-        WHEN 'start_pipeline' THEN
-            PERFORM flow.start(p, (args ->> 'until_idle')::boolean IS true);
-        WHEN 'stop_pipeline' THEN
-            PERFORM flow.enter_state(p.id, 'draining') WHERE p.state IN ('working', 'pausing', 'paused');
-        WHEN 'pause_pipeline' THEN
-            PERFORM flow.enter_state(p.id, 'pausing') WHERE p.state IN ('working', 'draining');
-        WHEN 'reset_pipeline' THEN
-            PERFORM flow.reset(p, (args ->> 'clear_state')::boolean);
-        WHEN 'skip_message' THEN
-            PERFORM flow.skip(p, args ->> 'computation');
-        END CASE;
-    END IF;
 END $$;

@@ -2,33 +2,39 @@
 
 -- Has it lost a table or a handler?  Then it must not block others' DDL until it is mended.
 CREATE FUNCTION flow.is_broken(p flow.pipeline_status) RETURNS boolean STABLE
-    RETURN EXISTS (SELECT FROM flow.uses u WHERE u.pipeline = p.id AND NOT EXISTS (SELECT FROM pg_class WHERE oid = u.relation))
-        OR EXISTS (SELECT FROM jsonb_path_query(p.spec - 'parameters', 'strict $.** ? (@.type() == "object").keyvalue()') field
+    RETURN EXISTS (SELECT FROM flow.uses u
+                   WHERE u.pipeline = p.id AND NOT EXISTS (SELECT FROM pg_class WHERE oid = u.relation))
+        OR EXISTS (SELECT FROM jsonb_path_query(p.spec - 'parameters',
+                                                'strict $.** ? (@.type() == "object").keyvalue()') field
                    WHERE field ->> 'key' IN ('on_message', 'on_timer', 'on_visit', 'on_init', 'on_sync')
-                     AND field ->> 'value' ~ '\.' AND NOT EXISTS (SELECT FROM flow.overloads(field ->> 'value')));
+                     AND field ->> 'value' ~ '\.'
+                     AND NOT EXISTS (SELECT FROM flow.overloads(field ->> 'value')));
 
 -- Keeps logs in step with their row types.  Producers need that whatever the pipeline's state.
 CREATE FUNCTION flow.follow_columns(p flow.pipeline_status, after_rename boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM flow.update_queue(l.relation) FROM flow.log l WHERE l.pipeline = p.id AND flow.queue_type(l.relation) IS NOT NULL;
+    PERFORM flow.update_queue(l.relation) FROM flow.log l
+    WHERE l.pipeline = p.id AND flow.queue_type(l.relation) IS NOT NULL;
     PERFORM flow.update_log(l.id, row_type, after_rename)
     FROM flow.log_status l,
-         coalesce(flow.queue_type(l.relation), flow.row_type_of(l.relation), to_regtype(l.plan ->> 'row_type')) row_type
+         coalesce(flow.queue_type(l.relation), flow.row_type_of(l.relation),
+                  to_regtype(l.plan ->> 'row_type')) row_type
     WHERE l.pipeline = p.id AND flow.relation_of(row_type) IS NOT NULL
       AND (l.relation IS NOT NULL OR p.state NOT IN ('unknown', 'completed'));
 END $$;
 
 -- Returns why a command cannot stand, and a hint.  A stopped pipeline only has to go on capturing.
-CREATE FUNCTION flow.follow_ddl(p flow.pipeline_status, after_rename boolean, is_watched boolean, may_refuse boolean,
-                                OUT problem text, OUT hint text)
+CREATE FUNCTION flow.follow_ddl(p flow.pipeline_status, after_rename boolean, is_watched boolean,
+                                may_refuse boolean, OUT problem text, OUT hint text)
 LANGUAGE plpgsql AS $$
 DECLARE
     source record;
     is_about_spec boolean := false;
 BEGIN
     FOR source IN SELECT t AS part, l.relation FROM flow.part t JOIN flow.log l USING (id)
-                  WHERE is_watched AND t.pipeline = p.id AND EXISTS (SELECT FROM pg_class WHERE oid = l.relation)
+                  WHERE is_watched AND t.pipeline = p.id
+                    AND EXISTS (SELECT FROM pg_class WHERE oid = l.relation)
     LOOP
         PERFORM flow.check_trigger(source.part, source.relation);
         PERFORM flow.check_source_table(p, jsonb_build_object('from_table', source.relation, 'finite', false))
@@ -37,7 +43,8 @@ BEGIN
     PERFORM flow.follow_columns(p, after_rename);
 
     IF may_refuse AND p.state IN ('working', 'draining', 'pausing', 'paused') THEN
-        PERFORM flow.check_trigger(t, to_regclass(t.plan ->> 'state')) FROM flow.part t WHERE t.pipeline = p.id;
+        PERFORM flow.check_trigger(t, to_regclass(t.plan ->> 'state')) FROM flow.part t
+        WHERE t.pipeline = p.id;
         is_about_spec := true;
         p.spec := flow.expand(p.spec);
         PERFORM flow.check_change(p, t, c.plan)
@@ -83,7 +90,8 @@ BEGIN
           JOIN (SELECT relation, pipeline, true FROM flow.uses
                 UNION ALL
                 SELECT l.relation, l.pipeline, false FROM flow.log l JOIN flow.part t USING (id)
-                WHERE TG_TAG LIKE 'ALTER%' AND flow.trigger_table(t) = l.relation) u (relation, pipeline, is_watched)
+                WHERE TG_TAG LIKE 'ALTER%'
+                  AND flow.trigger_table(t) = l.relation) u (relation, pipeline, is_watched)
               ON u.relation = r.oid
           JOIN flow.pipeline o ON o.id = u.pipeline
           GROUP BY u.pipeline) touched
@@ -114,7 +122,8 @@ BEGIN
     JOIN flow.part t ON d.object_type = 'trigger' AND flow.trigger_name(t) = d.address_names[3]
     JOIN flow.pipeline p ON p.id = t.pipeline
     JOIN flow.uses u ON u.pipeline = p.id
-    WHERE TG_TAG = 'DROP TRIGGER' AND u.relation = to_regclass(format('%I.%I', d.address_names[1], d.address_names[2]));
+    WHERE TG_TAG = 'DROP TRIGGER'
+      AND u.relation = to_regclass(format('%I.%I', d.address_names[1], d.address_names[2]));
     IF FOUND THEN
         RAISE 'pipeline "%" needs trigger %', needed.name, needed.object_identity
             USING ERRCODE = 'dependent_objects_still_exist', HINT = 'flow.drop_pipeline() removes it.';
@@ -123,7 +132,8 @@ BEGIN
     -- The same command may add a column of that name, which must not get the old one's values.
     PERFORM flow.close_inbox(l.id), flow.drop_log_column(l.id, c.name)
     FROM pg_event_trigger_dropped_objects() d
-    JOIN flow.log_status l ON d.objid = coalesce(flow.relation_of(to_regtype(l.plan ->> 'row_type')), l.relation)
+    JOIN flow.log_status l ON d.objid = coalesce(flow.relation_of(to_regtype(l.plan ->> 'row_type')),
+                                                 l.relation)
     JOIN flow.log_columns(l.id) c ON c.name = d.address_names[3]
     WHERE d.classid = 'pg_class'::regclass AND d.objsubid > 0 AND c.name = ANY (flow.column_names(d.objid));
 END $$;

@@ -5,15 +5,18 @@
 
 CREATE FUNCTION flow.create_pipeline(p text, workers int DEFAULT 2, parameters jsonb DEFAULT '{}')
 RETURNS void
-    RETURN flow.invoke('create_pipeline', p, jsonb_build_object('workers', workers, 'parameters', parameters));
+    RETURN flow.invoke('create_pipeline', p,
+                       jsonb_build_object('workers', workers, 'parameters', parameters));
 
 CREATE FUNCTION flow.drop_pipeline(p text, if_exists boolean DEFAULT false) RETURNS void
     RETURN flow.invoke('drop_pipeline', p, jsonb_build_object('if_exists', if_exists));
 
-CREATE FUNCTION flow.add_stream(p text, name text, row_type regtype DEFAULT NULL, depends_on text[] DEFAULT NULL)
+CREATE FUNCTION flow.add_stream(p text, name text, row_type regtype DEFAULT NULL,
+                                depends_on text[] DEFAULT NULL)
 RETURNS void
     RETURN flow.invoke('add_stream', p, jsonb_build_object(
-        'name', name, 'search_path', current_schemas(false), 'row_type', row_type::oid, 'depends_on', depends_on));
+        'name', name, 'search_path', current_schemas(false), 'row_type', row_type::oid,
+        'depends_on', depends_on));
 
 CREATE FUNCTION flow.add_source(
     p text, name text, from_table regclass DEFAULT NULL, from_query text DEFAULT NULL,
@@ -82,7 +85,8 @@ CREATE FUNCTION flow.remove(p text, name text) RETURNS void
     RETURN flow.invoke('remove', p, jsonb_build_object('name', name));
 
 CREATE FUNCTION flow.set_spec(p text, spec jsonb) RETURNS void
-    RETURN flow.invoke('set_spec', p, jsonb_build_object('spec', spec, 'search_path', current_schemas(false)));
+    RETURN flow.invoke('set_spec', p,
+                       jsonb_build_object('spec', spec, 'search_path', current_schemas(false)));
 
 CREATE FUNCTION flow.configure(p text, settings jsonb, name text DEFAULT NULL) RETURNS void
     RETURN flow.invoke('configure', p, jsonb_build_object('settings', settings, 'name', name));

@@ -6,7 +6,8 @@
 -- The planner takes this form of the test to pass few rows.  Otherwise its estimates for the
 -- views below would start the JIT compiler, which takes far longer than they do.
 CREATE VIEW flow.visible WITH (security_barrier) AS
-SELECT id, name, owner, spec, workers, state FROM flow.pipeline_status WHERE pg_has_role(owner, 'USAGE')::int = 1;
+SELECT id, name, owner, spec, workers, state FROM flow.pipeline_status
+WHERE pg_has_role(owner, 'USAGE')::int = 1;
 
 -- The rows in a source's inbox and in its log from a position on, and when the first arrived.
 CREATE FUNCTION flow.backlog(source int, read_to bigint, OUT messages bigint, OUT oldest timestamptz)
@@ -33,9 +34,11 @@ BEGIN
         'FROM flow.timers_%s, unnest(trigger_times, event_times) t (at, event_time)',
         -- A type that is not built in may have a cast to json, which would run as the reader.
         (SELECT string_agg(format(CASE WHEN a.atttypid < 16384 THEN '%L, key_%s'
-                                       ELSE '%L, nullif(concat(key_%s), '''')' END, k ->> 'name', place), ', ')
+                                       ELSE '%L, nullif(concat(key_%s), '''')' END,
+                                  k ->> 'name', place), ', ')
          FROM jsonb_array_elements(key_columns) WITH ORDINALITY e (k, place)
-         JOIN pg_attribute a ON a.attrelid = to_regclass('flow.timers_' || part) AND a.attname = 'key_' || place),
+         JOIN pg_attribute a ON a.attrelid = to_regclass('flow.timers_' || part)
+             AND a.attname = 'key_' || place),
         part);
 EXCEPTION WHEN undefined_table THEN
     RETURN;

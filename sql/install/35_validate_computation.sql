@@ -1,113 +1,5 @@
 -- The validator: computations.
 
-CREATE FUNCTION flow.check_state_table(p flow.pipeline_status, name text) RETURNS regclass
-LANGUAGE plpgsql AS $$
-DECLARE
-    computation jsonb := p.spec -> 'computations' -> name;
-    relation pg_class := flow.find_relation(p.owner, computation ->> 'state');
-    state regclass := relation.oid;
-BEGIN
-    IF relation.relkind <> 'r' OR relation.relpersistence <> 'p'
-       OR relation.relam <> (SELECT oid FROM pg_am WHERE amname = 'heap')
-       OR EXISTS (SELECT FROM pg_inherits WHERE state IN (inhrelid, inhparent)) THEN
-        PERFORM flow.fail(format('%s cannot hold state', state),
-                          'Use an ordinary logged table, with no partitions or inheritance.',
-                          'wrong_object_type');
-    END IF;
-    PERFORM flow.check_rights(p.owner, flow.search_path(computation), state, 'rawdt');
-
-    PERFORM flow.fail(format('%s is the state of computation "%s" too', state, other),
-                      'Give each computation a state table of its own.', 'object_in_use')
-    FROM (SELECT key FROM jsonb_each(p.spec -> 'computations')
-          WHERE key <> check_state_table.name AND value -> 'state' = computation -> 'state'
-          UNION ALL
-          SELECT t.name FROM flow.part t
-          WHERE t.pipeline <> p.id AND t.kind = 'computation' AND t.plan -> 'state' = computation -> 'state') s (other);
-    PERFORM flow.fail(format('%s is both its state and the table of sink "%s"', state, key),
-                      'The state table always has the current states. Leave the sink out.')
-    FROM jsonb_each(p.spec -> 'sinks')
-    WHERE value -> 'to_table' = computation -> 'state' AND computation -> 'outputs' ? (value ->> 'stream');
-    RETURN state;
-END $$;
-
-CREATE FUNCTION flow.key_column(name text, type regtype, typmod int, collation_id regcollation)
-RETURNS jsonb LANGUAGE plpgsql AS $$
-BEGIN
-    IF NOT flow.can_be_key(type) THEN
-        PERFORM flow.fail(format('key "%s" is of type %s, which cannot be a key', name, type),
-                          'Cast it to text.', 'datatype_mismatch');
-    END IF;
-    RETURN jsonb_strip_nulls(jsonb_build_object('name', name, 'type', type::text, 'typmod', typmod,
-                                                'collation', collation_id::text));
-END $$;
-
--- The key is the state's primary key.  With no group_by, the table just has one row.
--- "argument" is what the user calls group_by.
-CREATE FUNCTION flow.state_key(state regclass, group_by text[], argument text) RETURNS jsonb
-LANGUAGE plpgsql AS $$
-DECLARE
-    primary_key text[] := flow.primary_key(state);
-BEGIN
-    IF group_by = '{}' AND NOT EXISTS (SELECT FROM flow.columns(state)
-                                       WHERE name = ANY (primary_key) AND default_sql IS NULL) THEN
-        RETURN '[]';
-    ELSIF cardinality(primary_key) <> cardinality(group_by) THEN
-        PERFORM flow.fail(
-            CASE WHEN primary_key = '{}' THEN format('state table %s has no primary key', state)
-                 WHEN group_by = '{}'
-                 THEN format('it has no %s, but the primary key of %s is (%s)', argument, state, flow.list(primary_key))
-                 ELSE format('%s (%s) does not match the primary key of %s (%s)',
-                             argument, flow.list(group_by), state, flow.list(primary_key)) END,
-            format('The state table needs a primary key, not deferrable, with one column for each '
-                   'entry of %s, in that order.', argument), 'invalid_table_definition');
-    END IF;
-
-    -- Equal types would hide this mistake.
-    IF group_by @> primary_key AND group_by <> primary_key THEN
-        PERFORM flow.fail(
-            format('%s (%s) is not in the order of the primary key of %s', argument, flow.list(group_by), state),
-            format('List them as: %s.', flow.list(primary_key)), 'invalid_table_definition');
-    END IF;
-
-    RETURN (SELECT jsonb_agg(flow.key_column(name, type, typmod, collation_id)
-                             ORDER BY array_position(primary_key, name))
-            FROM flow.columns(state) WHERE name = ANY (primary_key));
-END $$;
-
--- Checks an input's group_by against the key.  With no key yet, it gives one.
-CREATE FUNCTION flow.match_key(p flow.pipeline_status, computation jsonb, stream text, group_by text[],
-                               key jsonb)
-RETURNS jsonb LANGUAGE plpgsql AS $$
-DECLARE
-    own_key jsonb := '[]';
-    e record;
-BEGIN
-    IF cardinality(group_by) <> jsonb_array_length(key) THEN
-        PERFORM flow.fail(format('input "%s" has %s key columns, but the computation has %s',
-                                 stream, cardinality(group_by), jsonb_array_length(key)),
-                          'Give every input a group_by of the same length.');
-    ELSIF cardinality(group_by) > 16 THEN
-        PERFORM flow.fail('group_by has more than 16 entries', 'Use fewer.', 'too_many_columns');
-    END IF;
-
-    FOR e IN SELECT g.expression, key -> (g.place::int - 1) AS target, t.*
-             FROM unnest(group_by) WITH ORDINALITY g (expression, place),
-                  flow.type_of(p, computation, flow.stream_type(p, stream), g.expression,
-                               format('the key of input "%s"', stream)) t
-             ORDER BY g.place
-    LOOP
-        IF key IS NULL THEN
-            own_key := own_key || flow.key_column(e.expression, e.type, e.typmod, e.collation_id);
-        ELSIF NOT flow.can_assign(e.type, (e.target ->> 'type')::regtype) THEN
-            PERFORM flow.fail(format('key "%s" of input "%s" is of type %s, but key column "%s" is '
-                                     'of type %s', e.expression, stream, e.type,
-                                     e.target ->> 'name', e.target ->> 'type'),
-                              'Cast it in group_by, or change the column.', 'datatype_mismatch');
-        END IF;
-    END LOOP;
-    RETURN coalesce(key, own_key);
-END $$;
-
 CREATE FUNCTION flow.compile_outputs(p flow.pipeline_status, name text, ports text[], whole boolean)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -121,7 +13,8 @@ BEGIN
         PERFORM flow.check_name('stream', stream);
         IF stream = name AND p.spec -> 'sources' ? stream THEN
             PERFORM flow.fail('an output has the source''s own name',
-                              'That names the rows which its handler gets. Rename one of them.', 'duplicate_object');
+                              'That names the rows which its handler gets. Rename one of them.',
+                              'duplicate_object');
         ELSIF p.spec -> 'sources' ? stream OR jsonb_array_length(p.spec -> 'writers' -> stream) > 1 THEN
             PERFORM flow.fail(format('stream "%s" is written twice', stream),
                               'A stream has one source or computation. Give this output another name.',
@@ -137,11 +30,13 @@ BEGIN
                               'Create a table or type of that name, or call flow.add_stream().',
                               'undefined_object');
         END IF;
-        PERFORM flow.check_source_time(p, p.spec -> 'sources' -> name, row_type) WHERE computation ? 'event_time';
+        PERFORM flow.check_source_time(p, p.spec -> 'sources' -> name, row_type)
+        WHERE computation ? 'event_time';
 
         depends_on := flow.texts(coalesce(p.spec -> 'streams' -> stream -> 'depends_on', to_jsonb(ports)));
         IF whole AND (depends_on = '{}' OR NOT depends_on <@ ports) THEN
-            PERFORM flow.fail(format('output "%s" cannot depend on (%s)', stream, array_to_string(depends_on, ', ')),
+            PERFORM flow.fail(format('output "%s" cannot depend on (%s)', stream,
+                                     array_to_string(depends_on, ', ')),
                               format('List some of these in depends_on: %s.', flow.list(ports))
                               || CASE WHEN computation ->> 'mode' = 'swift'
                                       THEN ' Swift emits only for messages.' ELSE '' END);
@@ -178,7 +73,8 @@ BEGIN
     PERFORM flow.check_choice('mode', computation ->> 'mode', '{transform, swift}');
     PERFORM flow.check_choice('timers', computation ->> 'timers', '{event_time, system_time, real_time}');
     PERFORM flow.check_choice('in_order', computation ->> 'in_order', '{true, false}');
-    PERFORM flow.check_choice('processing_mode', computation ->> 'processing_mode', '{exactly_once, at_least_once}');
+    PERFORM flow.check_choice('processing_mode', computation ->> 'processing_mode',
+                              '{exactly_once, at_least_once}');
     PERFORM flow.check_parameters(computation);
     PERFORM flow.check_name('stream', stream) FROM unnest(inputs) stream;
 
@@ -186,7 +82,8 @@ BEGIN
         PERFORM flow.fail(format('partitions cannot be %s', computation -> 'partitions'),
                           'Give a number from 1 to 256.');
     ELSIF (computation -> 'partitions')::int > 1 AND computation ? 'event_time' THEN
-        PERFORM flow.fail('its handler sets its watermark, so it has one partition', 'Leave "partitions" out.');
+        PERFORM flow.fail('its handler sets its watermark, so it has one partition',
+                          'Leave "partitions" out.');
     ELSIF computation ->> 'timers' <> 'event_time' AND NOT computation ?| '{on_timer, state_ttl}' THEN
         PERFORM flow.fail('it has a clock for timers, but no on_timer', 'Name the timers'' handler.');
     ELSIF cardinality(inputs) > (SELECT count(DISTINCT stream) FROM unnest(inputs) stream) THEN
@@ -219,7 +116,8 @@ BEGIN
 END $$;
 
 -- With several inputs, skip_if is for those that have its columns.
-CREATE FUNCTION flow.skip_if_for(p flow.pipeline_status, computation jsonb, row_type regtype, required boolean)
+CREATE FUNCTION flow.skip_if_for(p flow.pipeline_status, computation jsonb, row_type regtype,
+                                 required boolean)
 RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM flow.check_condition(p, computation, row_type);
@@ -236,15 +134,20 @@ CREATE FUNCTION flow.compile_inputs(p flow.pipeline_status, name text, state reg
 LANGUAGE plpgsql AS $$
 DECLARE
     computation jsonb := p.spec -> 'computations' -> name;
+    key_argument text := CASE WHEN p.spec -> 'sources' ? name THEN 'partition_by' ELSE 'group_by' END;
     input record;
     row_type regtype;
+    needs_skip_if boolean;
 BEGIN
     inputs := '[]';
-    FOR input IN SELECT i.*, row_number() OVER () = count(*) OVER () AS is_last FROM flow.inputs_of(p.spec, name) i LOOP
+    FOR input IN SELECT i.*, row_number() OVER () = count(*) OVER () AS is_last
+                 FROM flow.inputs_of(p.spec, name) i
+    LOOP
         IF array_position(input.group_by, NULL) IS NOT NULL THEN
             PERFORM flow.fail('group_by has a NULL', 'List columns or expressions.');
         ELSIF input.priority NOT BETWEEN -15 AND 15 THEN
-            PERFORM flow.fail(format('priority cannot be %s', input.priority), 'Give a number from -15 to 15.');
+            PERFORM flow.fail(format('priority cannot be %s', input.priority),
+                              'Give a number from -15 to 15.');
         ELSIF input.priority <> 0 AND (computation -> 'in_order')::boolean THEN
             PERFORM flow.fail('in_order leaves no room for priorities', 'Leave one of them out.');
         ELSIF p.spec -> 'sources' -> input.stream ? 'on_message' AND input.stream <> name THEN
@@ -253,14 +156,14 @@ BEGIN
             PERFORM flow.check_written(p.spec, input.stream);
         END IF;
         IF key IS NULL AND state IS NOT NULL THEN
-            key := flow.state_key(state, input.group_by,
-                                  CASE WHEN p.spec -> 'sources' ? name THEN 'partition_by' ELSE 'group_by' END);
+            key := flow.state_key(state, input.group_by, key_argument);
         END IF;
 
         row_type := flow.stream_type(p, input.stream);
         IF row_type IS NULL AND whole THEN
             PERFORM flow.fail(format('input "%s" has no row type', input.stream),
-                              'Create a table or type of that name, or call flow.add_stream().', 'undefined_object');
+                              'Create a table or type of that name, or call flow.add_stream().',
+                              'undefined_object');
         END IF;
         CONTINUE WHEN row_type IS NULL;
         key := flow.match_key(p, computation, input.stream, input.group_by, key);
@@ -268,12 +171,13 @@ BEGIN
             PERFORM flow.check_passthrough(p, computation, input.stream);
         END IF;
 
-        inputs := inputs || (flow.input_plan(p, name, input.stream, input.group_by) || jsonb_strip_nulls(jsonb_build_object(
-            'priority', nullif(input.priority, 0),
-            'skip_if', flow.skip_if_for(p, computation, row_type, (whole OR p.state <> 'unknown') AND input.is_last
-                                                                   AND NOT inputs @? '$[*].skip_if'),
-            'on_message', flow.choose_handler(p, computation, input.on_message, format('input "%s"', input.stream),
-                                              row_type, state))));
+        needs_skip_if := (whole OR p.state <> 'unknown') AND input.is_last AND NOT inputs @? '$[*].skip_if';
+        inputs := inputs || jsonb_strip_nulls(
+            flow.input_plan(p, name, input.stream, input.group_by) || jsonb_build_object(
+                'priority', nullif(input.priority, 0),
+                'skip_if', flow.skip_if_for(p, computation, row_type, needs_skip_if),
+                'on_message', flow.choose_handler(p, computation, input.on_message,
+                                                  format('input "%s"', input.stream), row_type, state)));
     END LOOP;
 
     -- With only visits, the state says what the key is.
@@ -291,28 +195,35 @@ DECLARE
     t record;
 BEGIN
     FOR t IN SELECT s.*, count(*) OVER () AS count FROM flow.timer_streams_of(p.spec, name) s LOOP
-        PERFORM flow.check_choice('timers', t.definition ->> 'timers', '{event_time, system_time, real_time}');
+        PERFORM flow.check_choice('timers', t.definition ->> 'timers',
+                                  '{event_time, system_time, real_time}');
         IF t.stream = ANY (inputs || flow.texts(computation -> 'outputs') || '{visits, state_ttl}')
            OR plans @> jsonb_build_array(jsonb_build_object('name', t.stream)) THEN
             PERFORM flow.fail(format('timer stream "%s" has the name of another of its streams', t.stream),
                               'Rename one of them.', 'duplicate_object');
         ELSIF NOT t.definition ? 'on_timer' THEN
-            PERFORM flow.fail(format('timer stream "%s" has no handler', t.stream), 'Name a function in on_timer.');
+            PERFORM flow.fail(format('timer stream "%s" has no handler', t.stream),
+                              'Name a function in on_timer.');
         ELSIF t.definition ? 'streams' AND t.definition ->> 'timers' = 'real_time' THEN
-            PERFORM flow.fail(format('timer stream "%s" follows the wall clock', t.stream), 'Leave "streams" out.');
-        ELSIF t.definition ? 'streams' AND t.definition ->> 'timers' = 'event_time' AND (computation -> 'in_order')::boolean THEN
+            PERFORM flow.fail(format('timer stream "%s" follows the wall clock', t.stream),
+                              'Leave "streams" out.');
+        ELSIF t.definition ? 'streams' AND t.definition ->> 'timers' = 'event_time'
+              AND (computation -> 'in_order')::boolean THEN
             PERFORM flow.fail(format('in_order makes timer stream "%s" follow all the inputs', t.stream),
                               'Leave "streams" out.');
-        ELSIF whole AND (t.definition -> 'streams' = '[]' OR NOT flow.texts(t.definition -> 'streams') <@ inputs) THEN
-            PERFORM flow.fail(format('timer stream "%s" cannot follow %s', t.stream, t.definition -> 'streams'),
-                              format('List some of the inputs: %s. To fire after another timer stream, give a delay.',
-                                     flow.list(inputs)));
+        ELSIF whole AND (t.definition -> 'streams' = '[]'
+                         OR NOT flow.texts(t.definition -> 'streams') <@ inputs) THEN
+            PERFORM flow.fail(format('timer stream "%s" cannot follow %s', t.stream,
+                                     t.definition -> 'streams'),
+                              format('List some of the inputs: %s. To fire after another timer stream, '
+                                     'give a delay.', flow.list(inputs)));
         END IF;
 
         plans := plans || jsonb_strip_nulls(jsonb_build_object(
             'name', t.stream, 'clock', t.definition -> 'timers', 'streams', t.definition -> 'streams',
             'delay', flow.span(t.definition, 'delay', '0'), 'is_default', t.stream = 'timers' OR t.count = 1,
-            'on_timer', flow.choose_handler(p, computation, t.definition ->> 'on_timer', 'on_timer', NULL, state)));
+            'on_timer', flow.choose_handler(p, computation, t.definition ->> 'on_timer',
+                                            'on_timer', NULL, state)));
     END LOOP;
 
     -- state_ttl is a timer at the last touch, in a stream with that delay and no handler.
@@ -320,8 +231,10 @@ BEGIN
         plans := plans || jsonb_build_object('name', 'state_ttl', 'clock', computation -> 'timers',
                                              'delay', flow.span(computation, 'state_ttl', '1 ms'));
     END IF;
-    RETURN (SELECT coalesce(jsonb_agg(plan || jsonb_build_object('computation', name, 'part', format('%s/%s', to_jsonb(name), plan -> 'name'))), '[]')
-            FROM jsonb_array_elements(plans) plan);
+    RETURN to_jsonb(ARRAY(
+        SELECT plan || jsonb_build_object('computation', name,
+                                          'part', format('%s/%s', to_jsonb(name), plan -> 'name'))
+        FROM jsonb_array_elements(plans) plan));
 END $$;
 
 -- What a job needs to know of the graph before it.
@@ -368,7 +281,8 @@ BEGIN
         PERFORM flow.fail('with no partition_by its rows have one order, and so one partition',
                           'Give partition_by, or leave "partitions" out.');
     ELSIF computation ? 'on_visit' AND compiled.inputs @> '[{"stream": "visits"}]' THEN
-        PERFORM flow.fail('its visits and an input are both named "visits"', 'Rename that stream.', 'duplicate_object');
+        PERFORM flow.fail('its visits and an input are both named "visits"', 'Rename that stream.',
+                          'duplicate_object');
     ELSIF whole AND (computation -> 'in_order')::boolean AND flow.is_in_cycle(p.spec, name) THEN
         PERFORM flow.fail('it is in a cycle, so it cannot be in_order',
                           'It would wait for the answers to the messages that it holds. Leave in_order out.');
@@ -377,8 +291,10 @@ BEGIN
     END IF;
 
     RETURN flow.upstream_plan(p.spec, compiled.inputs)
-        || jsonb_build_object('parameters', (p.spec -> 'parameters') || coalesce(computation -> 'parameters', '{}'))
-        || jsonb_strip_nulls(flow.pick(computation, 'in_order', 'throttler', 'event_time') || jsonb_build_object(
+        || jsonb_build_object('parameters',
+                              (p.spec -> 'parameters') || coalesce(computation -> 'parameters', '{}'))
+        || flow.pick(computation, 'in_order', 'throttler', 'event_time')
+        || jsonb_strip_nulls(jsonb_build_object(
             'search_path', flow.search_path(computation),
             'swift', is_swift,
             'host', CASE WHEN whole THEN nullif(flow.host_of(p.spec, name), name) END,
@@ -388,13 +304,16 @@ BEGIN
             'spread', compiled.key = '[]' AND NOT one_key,
             'state', state::text,
             'timers', timers,
-            'on_visit', flow.choose_handler(p, computation, computation ->> 'on_visit', 'on_visit', NULL, state),
+            'on_visit', flow.choose_handler(p, computation, computation ->> 'on_visit',
+                                            'on_visit', NULL, state),
             'visit_every', CASE WHEN computation ? 'on_visit'
-                                THEN flow.span('{"visit_every": "1 day"}' || computation, 'visit_every', '1 ms') END,
+                                THEN flow.span('{"visit_every": "1 day"}' || computation,
+                                               'visit_every', '1 ms') END,
             'on_init', flow.choose_hook(p, computation, 'on_init'),
             'on_sync', flow.choose_hook(p, computation, 'on_sync'),
             'settings', flow.epoch_limits((p.spec -> 'settings') || computation)
-                        || jsonb_build_object('at_least_once', computation ->> 'processing_mode' = 'at_least_once'),
+                        || jsonb_build_object('at_least_once',
+                                              computation ->> 'processing_mode' = 'at_least_once'),
             'partitions', coalesce((computation -> 'partitions')::int,
                                    CASE WHEN compiled.key = '[]' OR p.spec -> 'sources' ? name THEN 1 END,
                                    (p.spec -> 'workers')::int)));
