@@ -104,7 +104,10 @@ BEGIN
     PERFORM flow.drop_jobs(job_part);
     INSERT INTO flow.job (part, partition, lower_key, upper_key, held, watermark, await_event, await_clock)
     SELECT job_part, i, (i::bigint << 32) / partitions, ((i + 1)::bigint << 32) / partitions,
-           CASE i WHEN 0 THEN old.held ELSE 0 END, old.watermark, old.await_event, old.await_clock
+           CASE i WHEN 0 THEN old.held ELSE 0 END,
+           -- A chunk whose rows were being released is read again, and the rest must not look late.
+           least(old.watermark, (SELECT min(released_time) FROM unnest(cursors) WHERE releasing)),
+           old.await_event, old.await_clock
     FROM generate_series(0, partitions - 1) i,
          (SELECT coalesce(sum(held), 0) AS held, coalesce(min(watermark), '-infinity') AS watermark,
                  coalesce(min(await_event), 'infinity') AS await_event,

@@ -111,10 +111,11 @@ find_next(Inlet *inlet, Snapshot snapshot, TimestampTz after)
 static TimestampTz
 choose_arrival(FlowIntake *intake, Inlet *inlet, const FlowEpoch *epoch)
 {
-	TimestampTz arrival = epoch->now;
+	TimestampTz arrival = epoch->mock_clock ? epoch->now : flow_chunk_ticket(&inlet->next);
 
-	if (!epoch->mock_clock)
-		flow_time_lower(&arrival, flow_chunk_ticket(&inlet->next));
+	/* It committed since the epoch began, or the clock has been set back. */
+	if (arrival > epoch->now)
+		flow_time_lower(&arrival, GetCurrentTimestamp());
 	flow_time_raise(&arrival, intake->last_inlet != NULL && intake->last_inlet != inlet
 								  ? flow_time_plus(intake->arrival, 1)
 								  : intake->arrival);

@@ -240,10 +240,31 @@ operator_drain(FlowOperator *op)
 	op->full |= outputs->passed_on > flow_max_backlog / BACKLOG_FRACTION;
 }
 
+/* A postponed timer is found only at its old time, and must not hold the outputs' watermark there. */
+static void
+find_delayed_timers(FlowStage *stage)
+{
+	MemoryContext caller = MemoryContextSwitchTo(stage->call_context);
+
+	for (int i = 0; i < stage->op.nalarms; i++)
+	{
+		const FlowPort *port = &stage->ports[stage->ninputs + i];
+		FlowTimer timer;
+
+		if (port->delay == 0 || port == stage->expiry || port->alarm->clock != FLOW_EVENT_TIME)
+			continue;
+		while (flow_timers_due(port->timers) < stage->job->reader->event_clock &&
+			   flow_timers_first(port->timers, stage->job->reader->event_clock, &timer) == NULL)
+			MemoryContextReset(stage->call_context);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
 void
 flow_stage_flush(FlowStage *stage)
 {
 	flow_stage_settle(stage);
+	find_delayed_timers(stage);
 	if (stage->on_sync != NULL && stage->delivered)
 		flow_stage_run_hook(stage, stage->on_sync);
 	for (int i = 0; i < stage->nports; i++)
