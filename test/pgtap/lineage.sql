@@ -103,5 +103,11 @@ SELECT bag_eq('SELECT computation, input, output, message_ratio FROM flow.lineag
               'flow.lineage has the messages emitted for each message and timer');
 SELECT ok((SELECT byte_ratio BETWEEN 1 AND 10 FROM flow.lineage WHERE input = 'sales'), 'and the bytes for each byte');
 
+ROLLBACK TO fixture;
+CREATE FUNCTION f(ms sales[]) RETURNS SETOF results LANGUAGE sql AS 'SELECT id, k, v::bigint FROM unnest(ms)';
+SELECT use(), sell(20, 20), run(), sell(5, 5), sell(30, 31), run(), sell(6, 7), run();
+SELECT is(rows_of('SELECT id, event_time, late FROM seen'), '(5,30,f) (6,6,t) (7,6,t) (20,20,f) (30,30,f) (31,30,f)',
+          'late parents count only if there are no others');
+
 SELECT * FROM finish();
 ROLLBACK;

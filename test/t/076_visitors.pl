@@ -120,4 +120,16 @@ scenario 'visits that are behind take turns with messages' => sub {
 		20, 'all are handled');
 };
 
+scenario 'a stuck reader stalls the visits' => sub {
+	sql("ALTER DATABASE $ENV{PGDATABASE} SET flow.max_backlog = 100");
+	define('10 ms', 100);
+	sql('ALTER TABLE seen ADD CONSTRAINT shut CHECK (false) NOT VALID');
+	await('SELECT max(attempts) >= 6 FROM flow.errors');
+	cmp_ok(sql("SELECT backlog FROM flow.computations WHERE computation = 'relay'"),
+		'<=', 400, 'the backlog is bounded');
+	sql('ALTER TABLE seen DROP CONSTRAINT shut');
+	await('SELECT count(*) = 0 FROM flow.errors');
+	stop_and_compare();
+};
+
 done_testing();

@@ -115,6 +115,21 @@ scenario 'a new rate does not wait for the burst to be paid off at the old one' 
 	same_rows('SELECT n FROM calls', 'TABLE numbers', 'the rest follows');
 };
 
+scenario 'jobs that share a throttler all get their turn' => sub {
+	define(100, 5);
+	sql(<<~'SQL');
+		CREATE FUNCTION named(m numbers) RETURNS void LANGUAGE sql
+			AS $$ INSERT INTO calls VALUES (m.n, flow.parameters() ->> 'name', 1) $$;
+		SELECT flow.add_computation('p', name, '{numbers}', on_message => 'named', throttler => 't',
+			parameters => jsonb_build_object('name', name))
+		FROM unnest('{a, b, c, d, e, f}'::text[]) name;
+		SELECT flow.start_pipeline('p');
+		INSERT INTO numbers SELECT generate_series(1, 100000);
+		SQL
+	eventually('SELECT count(*) FROM (SELECT FROM calls GROUP BY caller HAVING count(*) >= 20) c',
+		6, 'though each has a backlog');
+};
+
 scenario 'skipped rows are free' => sub {
 	define(1, 5);
 	sql(<<~'SQL');
