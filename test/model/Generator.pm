@@ -238,9 +238,10 @@ sub add_steps
 		push @steps, disturbances() if chance($case->{workers} ? 0.9 : 0.25);
 	}
 
-	# Otherwise it ends with timers pending and messages held.
+	# Otherwise it ends with timers pending and messages held.  But an overdue timer that waits out
+	# a delay keeps the watermark wherever the last epoch left it, so that has to fire.
 	push @steps, map { +{ write => $_->{name}, items => [ { declared => $now + 200 } ] } } @live
-	  if chance(0.6);
+	  if chance(0.6) || grep { $_->{overdue} && $_->{delay} } @{ $case->{stages} };
 	push @steps, disturbances();
 	push @steps, { wait => 1 } if $case->{workers};
 	$case->{steps} = \@steps;
