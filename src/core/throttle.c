@@ -16,6 +16,9 @@
 /* A throttled job waits for several tokens, so as not to commit for each. */
 #define MAX_GATHERING_US 50000.0
 
+/* At a high rate a job takes this much of it at once, so as not to lock for each token. */
+#define HANDFUL_US 1000.0
+
 /* Reserved tokens lapse, or idle jobs could together exceed the burst. */
 #define RESERVATION_US USECS_PER_SEC
 
@@ -108,6 +111,13 @@ take_tokens(FlowThrottle *throttle, double amount, bool on_credit)
 	return delay;
 }
 
+/* The tokens that come in "span_us": at least one, and little more than half a burst. */
+static int64
+tokens_in(const FlowThrottle *throttle, double span_us)
+{
+	return 1 + (int64) Min((throttle->burst - 1) / 2, span_us / throttle->identity.token_us);
+}
+
 /*
  * Takes a token and returns 0, or returns when to try again.  A job that is refused
  * reserves its tokens, so those that share a bucket are served in turn.
@@ -119,13 +129,14 @@ flow_throttle_try(FlowThrottle *throttle)
 
 	if (throttle->reserved == 0 || now > throttle->reserved_for + RESERVATION_US)
 	{
-		throttle->reserved = 0;
-		if (take_tokens(throttle, 1, false) <= 0)
-			return 0;
-		throttle->reserved = 1 + (int64) Min((throttle->burst - 1) / 2,
-											 MAX_GATHERING_US / throttle->identity.token_us);
-		throttle->reserved_for =
-			now + (int64) take_tokens(throttle, (double) throttle->reserved, true) + 1;
+		throttle->reserved = tokens_in(throttle, HANDFUL_US);
+		throttle->reserved_for = now;
+		if (take_tokens(throttle, (double) throttle->reserved, false) > 0)
+		{
+			throttle->reserved = tokens_in(throttle, MAX_GATHERING_US);
+			throttle->reserved_for +=
+				(int64) take_tokens(throttle, (double) throttle->reserved, true) + 1;
+		}
 	}
 	if (now < throttle->reserved_for)
 		return throttle->reserved_for;

@@ -100,4 +100,24 @@ scenario 'one partition is stuck, and far behind the others' => sub {
 		'in order');
 };
 
+scenario 'an in_order job is part of the way through the rows that it released' => sub {
+	sql(<<~'SQL');
+		CREATE TABLE events (id int, at timestamptz);
+		CREATE TABLE copies (LIKE events);
+		SELECT flow.create_pipeline('p'), flow.add_throttler('p', 't', rate => 0.001, burst => 10),
+			flow.add_source('p', 'events', from_table => 'events', event_time => 'at', out_of_orderness => '0'),
+			flow.add_computation('p', 'copy', '{events}', '{id}', '{copies}', in_order => true, throttler => 't',
+				partitions => 1),
+			flow.add_sink('p', 'copies', to_table => 'copies'), flow.start_pipeline('p');
+		INSERT INTO events SELECT i, to_timestamp(i) FROM generate_series(100, 1, -1) i;
+		SQL
+	await('SELECT count(*) >= 10 FROM copies');
+	sql(<<~'SQL');
+		SELECT flow.configure('p', '{"partitions": 3}', 'copy'), flow.configure('p', '{"rate": 10000}', 't');
+		SELECT flow.advance_watermark('p', 'events', to_timestamp(101));
+		CALL flow.wait('p');
+		SQL
+	same_rows('TABLE copies', 'TABLE events', 'the rest follows, once');
+};
+
 done_testing();

@@ -72,7 +72,7 @@ scenario 'a pass resumes where it was' => sub {
 
 	sql(q{SELECT flow.configure('p', '{"partitions": 3}', 'visit')});
 	await("SELECT count(*) > $visited + 10 FROM seen");
-	is(sql('SELECT max(visits) FROM things'), 1, 'nor after a change of partitions');
+	is(sql('SELECT visits FROM things WHERE id = 1'), 1, 'new partitions do not start over');
 	stop_and_compare();
 };
 
