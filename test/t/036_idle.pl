@@ -97,7 +97,9 @@ scenario 'memory is flat over many epochs and errors' => sub {
 	sql($round);
 	my $before = memory_used();
 	sql($round x 2);
-	cmp_ok(memory_used() - $before, '<', 16_000, 'over 4,000 epochs and 400 errors');
+
+	# Caches may still gain some 20 kB, once.  The least leak in each epoch would be 64 kB.
+	cmp_ok(memory_used() - $before, '<', 48_000, 'over 4,000 epochs and 400 errors');
 };
 
 done_testing();
