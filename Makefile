@@ -42,6 +42,8 @@ OBJS = $(patsubst $(TOP)%.c,%.o,$(sort $(wildcard $(TOP)src/*/*.c)))
 HEADERS = src/flow.h
 DATA_built = sql/flow--$(EXTVERSION).sql
 PG_CPPFLAGS = -I$(TOP)src
+# A message passes through several files, whose calls cost as much as their work.
+PG_CFLAGS = -flto=auto -fno-semantic-interposition
 REGRESS = $(filter-out flow--%,$(basename $(notdir $(sort $(wildcard $(TOP)sql/*.sql)))))
 
 PG_CONFIG ?= pg_config

@@ -72,7 +72,8 @@ SELECT flow.add_source('p', 's', from_table => 'secrets');
 CREATE FUNCTION visible() RETURNS int[]
     RETURN ARRAY[(SELECT count(*) FROM flow.pipelines), (SELECT count(*) FROM flow.sources),
                  (SELECT count(*) FROM flow.computations), (SELECT count(*) FROM flow.partitions),
-                 (SELECT count(*) FROM flow.timers), (SELECT count(*) FROM flow.dead_letters)];
+                 (SELECT count(*) FROM flow.timers), (SELECT count(*) FROM flow.dead_letters),
+                 (SELECT count(*) FROM flow.streams)];
 SELECT visible();
 SET ROLE regress_flow_member;
 SELECT visible();

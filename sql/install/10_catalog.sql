@@ -54,6 +54,16 @@ CREATE INDEX ON flow.log (pipeline);
 -- The arrival of the last row that has been trimmed from a source's log.
 CREATE TABLE flow.trimmed (log int PRIMARY KEY, arrival timestamptz NOT NULL) WITH (fillfactor = 50);
 
+-- How a log's large chunks are sliced, and the parts whose key that is; see src/store/slice.c.
+-- Chunks name the id, which is new whenever the columns are.
+CREATE TABLE flow.slicing (
+    log int PRIMARY KEY,
+    id int NOT NULL DEFAULT nextval('flow.object_id'),
+    partitions int NOT NULL,
+    columns text[] NOT NULL,
+    readers int[] NOT NULL
+);
+
 -- One partition's FlowProgress in a stream that it writes.
 CREATE TABLE flow.lane (
     log int,
@@ -79,6 +89,7 @@ CREATE TABLE flow.job (
     epoch bigint NOT NULL DEFAULT 0,
     skip text,  -- set the next message aside, with this error
     watermark timestamptz NOT NULL DEFAULT '-infinity',
+    system timestamptz NOT NULL DEFAULT '-infinity',
     await_event timestamptz NOT NULL DEFAULT 'infinity',
     await_clock timestamptz NOT NULL DEFAULT 'infinity',
     held bigint NOT NULL DEFAULT 0,
@@ -169,6 +180,7 @@ SELECT pg_extension_config_dump('flow.pipeline', '');
 SELECT pg_extension_config_dump('flow.part', '');
 SELECT pg_extension_config_dump('flow.log', '');
 SELECT pg_extension_config_dump('flow.trimmed', '');
+SELECT pg_extension_config_dump('flow.slicing', '');
 SELECT pg_extension_config_dump('flow.lane', '');
 SELECT pg_extension_config_dump('flow.feeds', '');
 SELECT pg_extension_config_dump('flow.job', '');

@@ -15,6 +15,8 @@ CREATE FUNCTION flow.announce(pipeline int, needs_workers boolean) RETURNS void
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_announce';
 CREATE FUNCTION flow.adopt(class regclass, object oid) RETURNS void
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_adopt';
+CREATE FUNCTION flow.invalidate(relation regclass) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_invalidate';
 CREATE FUNCTION flow.worker_pid(owner regrole, pipeline int, workers int, ordinal int) RETURNS int
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_worker_pid';
 

@@ -28,11 +28,14 @@ BEGIN
         "#paths" text[],
         "#continues" boolean NOT NULL,
         "#idle" boolean NOT NULL,
-        "#ended" boolean NOT NULL);
+        "#ended" boolean NOT NULL,
+        "#slices" bigint[],
+        "#slicing" int,
+        "#offsets" smallint[]);
         ALTER TABLE %1$s ALTER "#arrivals" SET STORAGE EXTERNAL,
             ALTER "#event_times" SET STORAGE EXTERNAL, ALTER "#watermarks" SET STORAGE EXTERNAL,
             ALTER "#flags" SET STORAGE EXTERNAL, ALTER "#origins" SET STORAGE EXTERNAL,
-            ALTER "#paths" SET STORAGE EXTERNAL',
+            ALTER "#paths" SET STORAGE EXTERNAL, ALTER "#offsets" SET STORAGE EXTERNAL',
         flow.log_name(source));
     PERFORM flow.restrict_table(flow.log_name(source));
     EXECUTE format('GRANT SELECT ("#position", "#rows", "#arrival") ON %s TO %s',
@@ -57,7 +60,7 @@ CREATE FUNCTION flow.log_columns(source int) RETURNS TABLE (name text, type regt
 BEGIN ATOMIC
     SELECT c.name, flow.base_type(t.typelem), t.typelem
     FROM flow.columns(to_regclass(flow.log_name(source))) c JOIN pg_type t ON t.oid = c.type
-    WHERE c.num > 18;
+    WHERE c.num > 21;
 END;
 
 -- The ALTER TABLE clause that adds a column.  Arrays hold base types, as those of a domain would block
@@ -85,6 +88,7 @@ BEGIN
         EXECUTE format('UPDATE %s SET "#event_times" = %I, "#time_column" = NULL WHERE "#time_column" = $1',
                        flow.log_name(source), name) USING name;
     END IF;
+    DELETE FROM flow.slicing WHERE log = source AND drop_log_column.name = ANY (columns);
     EXECUTE format('ALTER TABLE %s DROP %I', flow.log_name(source), name);
     IF c.element <> c.type THEN
         EXECUTE format('DROP DOMAIN %s', c.element);
@@ -119,6 +123,7 @@ BEGIN
             EXECUTE format('ALTER TABLE %1$s RENAME %2$I TO %3$I;
                             UPDATE %1$s SET "#time_column" = %3$L WHERE "#time_column" = %2$L',
                            flow.log_name(source), c.name, new_name);
+            UPDATE flow.slicing SET columns = array_replace(columns, c.name, new_name) WHERE log = source;
         ELSIF NOT c.is_gone AND flow.has_unread_rows(source) THEN
             PERFORM flow.fail(format('unread rows have the old type of column "%s"', c.name),
                               'Let the pipeline catch up first.', 'object_in_use');
@@ -272,6 +277,7 @@ BEGIN
     IF old.kind IN ('source', 'stream') THEN
         DELETE FROM flow.log WHERE id = old.id;
         DELETE FROM flow.lane WHERE log = old.id;
+        DELETE FROM flow.slicing WHERE log = old.id;
         PERFORM flow.drop_cursors(old.id), flow.drop_log(old.id);
     ELSIF old.kind = 'timers' THEN
         EXECUTE format('DROP TABLE %s', flow.timers_name(old.id));

@@ -102,14 +102,16 @@ DECLARE
     pass flow.visit := (SELECT v FROM flow.visit v WHERE part = job_part ORDER BY phase, passed LIMIT 1);
 BEGIN
     PERFORM flow.drop_jobs(job_part);
-    INSERT INTO flow.job (part, partition, lower_key, upper_key, held, watermark, await_event, await_clock)
+    INSERT INTO flow.job (part, partition, lower_key, upper_key, held, watermark, system, await_event,
+                          await_clock)
     SELECT job_part, i, (i::bigint << 32) / partitions, ((i + 1)::bigint << 32) / partitions,
            CASE i WHEN 0 THEN old.held ELSE 0 END,
            -- A chunk whose rows were being released is read again, and the rest must not look late.
            least(old.watermark, (SELECT min(released_time) FROM unnest(cursors) WHERE releasing)),
-           old.await_event, old.await_clock
+           old.system, old.await_event, old.await_clock
     FROM generate_series(0, partitions - 1) i,
          (SELECT coalesce(sum(held), 0) AS held, coalesce(min(watermark), '-infinity') AS watermark,
+                 coalesce(min(system), '-infinity') AS system,
                  coalesce(min(await_event), 'infinity') AS await_event,
                  coalesce(min(await_clock), 'infinity') AS await_clock
           FROM unnest(jobs)) old;
@@ -158,6 +160,13 @@ BEGIN
     USING since;
 END $$;
 
+CREATE FUNCTION flow.refuse_source(p flow.pipeline_status, source_name text) RETURNS void
+BEGIN ATOMIC
+    SELECT flow.fail(format('pipeline "%s" has no source "%s"', p.name, source_name),
+                     format('Its sources are: %s.', flow.list(flow.keys(p.spec -> 'sources'))),
+                     'undefined_object');
+END;
+
 CREATE FUNCTION flow.rewind_source(p flow.pipeline_status, source_name text, since timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -181,9 +190,7 @@ BEGIN
                           'Call flow.stop_pipeline(), and wait for it to be stopped.',
                           'object_not_in_prerequisite_state');
     ELSIF l.id IS NULL THEN
-        PERFORM flow.fail(format('pipeline "%s" has no source "%s"', p.name, source_name),
-                          format('Its sources are: %s.', flow.list(flow.keys(p.spec -> 'sources'))),
-                          'undefined_object');
+        PERFORM flow.refuse_source(p, source_name);
     ELSIF since IS NULL THEN
         PERFORM flow.fail('since cannot be NULL', 'Give the arrival time to read again from.',
                           'null_value_not_allowed');
@@ -209,7 +216,7 @@ BEGIN
 
     -- Time goes back too, in all that comes after the source.
     PERFORM flow.move_readers(l.id, chunk, start);
-    UPDATE flow.job SET watermark = DEFAULT, done = false
+    UPDATE flow.job SET (watermark, system, done) = (DEFAULT, DEFAULT, false)
     WHERE part IN (SELECT part FROM flow.feeds WHERE log = l.id);
     UPDATE flow.log SET (watermark, newest, idle) = (DEFAULT, DEFAULT, DEFAULT)
     WHERE id = l.id AND (l.plan -> 'timed_by_handler')::boolean;

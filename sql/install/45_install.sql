@@ -36,13 +36,20 @@ BEGIN
        AND EXISTS (SELECT FROM flow.cursor WHERE part = job_part AND position > 0);
 END $$;
 
+CREATE FUNCTION flow.is_at_rest(p flow.pipeline_status) RETURNS boolean IMMUTABLE
+    RETURN p.state IN ('unknown', 'stopped', 'completed');
+
+-- A problem, with the hint that mends it.
+CREATE FUNCTION flow.needs_stop(problem text) RETURNS text[] IMMUTABLE
+    RETURN ARRAY[problem, 'Call flow.stop_pipeline(), and wait for it to be stopped.'];
+
 -- Why a job cannot get a new plan, and a hint; or NULL.
 CREATE FUNCTION flow.job_change_problem(p flow.pipeline_status, old flow.part, new jsonb) RETURNS text[]
     RETURN CASE
         WHEN flow.reshaping(old.plan, new) IS NULL THEN NULL
-        WHEN p.state NOT IN ('unknown', 'stopped', 'completed') THEN
-            ARRAY[format('cannot %s while the pipeline is %s', flow.reshaping(old.plan, new), p.state),
-                  'Call flow.stop_pipeline(), and wait for it to be stopped.']
+        WHEN NOT flow.is_at_rest(p) THEN
+            flow.needs_stop(format('cannot %s while the pipeline is %s', flow.reshaping(old.plan, new),
+                                   p.state))
         WHEN flow.has_backlog(old.id)
             THEN ARRAY['has a backlog', 'Start the pipeline and stop it, so that it drains.']
         WHEN EXISTS (SELECT FROM flow.job WHERE part = old.id AND held > 0)
@@ -62,9 +69,8 @@ DECLARE
     problem text[];
 BEGIN
     IF new IS NULL AND (old.kind = 'source' OR old.plan ? 'inputs') THEN
-        problem := CASE WHEN p.state NOT IN ('unknown', 'stopped', 'completed') AND NOT old.plan ? 'host'
-                        THEN ARRAY['cannot be removed now',
-                                   'Call flow.stop_pipeline(), and wait for it to be stopped.'] END;
+        problem := CASE WHEN NOT flow.is_at_rest(p) AND NOT old.plan ? 'host'
+                        THEN flow.needs_stop('cannot be removed now') END;
     ELSIF old.kind = 'source' AND flow.is_another_source(old, new) THEN
         problem := CASE
             WHEN (SELECT opened FROM flow.log WHERE id = old.id) THEN
@@ -72,10 +78,8 @@ BEGIN
             WHEN flow.has_unread_rows(old.id) THEN
                 ARRAY['has unread rows', 'Take it out with flow.remove() to give them up.'] END;
     ELSIF old.kind = 'stream' AND old.plan -> 'row_type' <> new -> 'row_type' THEN
-        problem := CASE WHEN p.state NOT IN ('unknown', 'stopped', 'completed')
-                             OR flow.has_unread_rows(old.id)
-                        THEN ARRAY['cannot get a new row type while it may have unread rows',
-                                   'Call flow.stop_pipeline(), and wait for it to be stopped.'] END;
+        problem := CASE WHEN NOT flow.is_at_rest(p) OR flow.has_unread_rows(old.id)
+                        THEN flow.needs_stop('cannot get a new row type while it may have unread rows') END;
     ELSIF old.kind = 'timers' AND p.spec -> 'computations' ? (old.plan ->> 'computation')
           AND (new IS NOT NULL OR old.plan ? 'on_timer') THEN
         what := format('computation "%s"', old.plan ->> 'computation');
@@ -218,6 +222,47 @@ BEGIN
     PERFORM flow.check_trigger(reader, state) WHERE state IS NOT NULL;
 END $$;
 
+-- The columns that are a reader's key as they stand; or NULL.  Producers hash them, so they must be
+-- of types whose functions are built in.
+CREATE FUNCTION flow.plain_key(reader jsonb, input jsonb) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT CASE WHEN bool_and(coalesce(
+                            (c.type, c.typmod) = ((k ->> 'type')::regtype, (k -> 'typmod')::int)
+                            AND (t.oid < 16384 OR t.typtype = 'e')
+                            AND o.collisdeterministic IS NOT false, false))
+                        THEN array_agg(g.name ORDER BY g.place) END
+            FROM jsonb_array_elements_text(input -> 'group_by') WITH ORDINALITY g (name, place)
+            JOIN jsonb_array_elements(reader -> 'key') WITH ORDINALITY e (k, place) USING (place)
+            LEFT JOIN flow.columns(flow.relation_of((input ->> 'row_type')::regtype)) c USING (name)
+            LEFT JOIN pg_type t ON t.oid = flow.base_type(c.type)
+            LEFT JOIN pg_collation o ON o.oid = (k ->> 'collation')::regcollation);
+END $$;
+
+-- Slices a log by the key of the reader with the most partitions, where that saves more than it costs.
+CREATE FUNCTION flow.choose_slicing(log_id int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    old flow.slicing := (SELECT s FROM flow.slicing s WHERE log = log_id);
+    best record;
+BEGIN
+    SELECT columns, max((r.plan -> 'partitions')::int) AS partitions, array_agg(r.id ORDER BY r.id) AS readers
+    INTO best
+    FROM flow.part l
+    JOIN flow.part r ON r.id IN (SELECT part FROM flow.cursor WHERE log = log_id AND partition = 1),
+    jsonb_array_elements(r.plan -> 'inputs') i, flow.plain_key(r.plan, i) columns
+    WHERE l.id = log_id AND i ->> 'stream' = l.name AND columns IS NOT NULL
+    GROUP BY columns HAVING max((r.plan -> 'partitions')::int) > 2
+    ORDER BY 2 DESC, 3 LIMIT 1;
+
+    IF (old.columns, old.partitions, old.readers)
+       IS DISTINCT FROM (best.columns, best.partitions, best.readers) THEN
+        DELETE FROM flow.slicing WHERE log = log_id AND columns IS DISTINCT FROM best.columns;
+        INSERT INTO flow.slicing (log, partitions, columns, readers)
+        SELECT log_id, best.partitions, best.columns, best.readers WHERE best.columns IS NOT NULL
+        ON CONFLICT (log) DO UPDATE SET (partitions, readers) = (best.partitions, best.readers);
+        PERFORM flow.invalidate(flow.log_name(log_id));
+    END IF;
+END $$;
+
 -- flow's own DDL is not checked.  Call this before it, and flow.watch_ddl() after.
 CREATE FUNCTION flow.unwatch_ddl(pipeline int) RETURNS void
 BEGIN ATOMIC
@@ -265,6 +310,7 @@ BEGIN
         END CASE;
     END LOOP;
 
+    PERFORM flow.choose_slicing(id) FROM flow.log WHERE pipeline = p.id;
     PERFORM flow.reset_lanes(p.id);
     PERFORM flow.watch_ddl(p.id);
     UPDATE flow.pipeline SET installed = installed + 1 WHERE id = p.id;

@@ -169,9 +169,7 @@ DECLARE
                WHERE t.pipeline = p.id AND t.kind = 'source' AND t.name = source_name);
 BEGIN
     IF source IS NULL THEN
-        PERFORM flow.fail(format('pipeline "%s" has no source "%s"', p.name, source_name),
-                          format('Its sources are: %s.', flow.list(flow.keys(p.spec -> 'sources'))),
-                          'undefined_object');
+        PERFORM flow.refuse_source(p, source_name);
     ELSIF NOT source ? 'event_time' THEN
         PERFORM flow.fail(format('source "%s" has no event_time', source_name),
                           'Its watermark follows the clock by itself.');

@@ -27,7 +27,8 @@ BEGIN
                      > (flow.backlog(s.id, s.position)).messages THEN
         RETURN;
     END IF;
-    EXECUTE format('DELETE FROM %s WHERE "#position" >= 0', flow.log_name(s.id));
+    EXECUTE format('DELETE FROM %1$s WHERE "#position" >= 0 AND "#position" NOT IN '
+                   '(SELECT unnest("#slices") FROM %1$s WHERE "#position" < 0)', flow.log_name(s.id));
     PERFORM flow.drop_cursors(s.id);
     DELETE FROM flow.log WHERE id = s.id;
     INSERT INTO flow.log (id, pipeline, relation) VALUES (s.id, s.pipeline, s.relation);
@@ -57,7 +58,8 @@ BEGIN
 
     kept := ARRAY(SELECT id FROM flow.part WHERE pipeline = p.id);
     UPDATE flow.job
-    SET (skip, watermark, await_event, await_clock, done) = (DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT)
+    SET (skip, watermark, system, await_event, await_clock, done)
+      = (DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT, DEFAULT)
     WHERE part = ANY (kept);
     DELETE FROM flow.tally WHERE part = ANY (kept);
     DELETE FROM flow.visit WHERE part = ANY (kept);

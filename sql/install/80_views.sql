@@ -13,13 +13,15 @@ WHERE pg_has_role(owner, 'USAGE')::int = 1;
 CREATE FUNCTION flow.backlog(source int, read_to bigint, OUT messages bigint, OUT oldest timestamptz)
 LANGUAGE plpgsql STABLE COST 10 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    -- An inbox position is a negated time, in microseconds from 2000.
+    -- An inbox position is a negated time, in microseconds from 2000.  Slices come after 2^62.
     EXECUTE format($sql$
         SELECT coalesce(sum(CASE WHEN "#position" < 0 THEN "#rows"
                                  ELSE least("#rows", "#position" + "#rows" - $1) END), 0),
                min(CASE WHEN "#position" < 0 THEN timestamptz '2000-01-01Z' - "#position" * interval '1 us'
                         ELSE "#arrival" END)
-        FROM flow.log_%s WHERE "#rows" > 0 AND ("#position" < 0 OR "#position" + "#rows" > $1)$sql$, source)
+        FROM flow.log_%s
+        WHERE "#rows" > 0 AND "#position" < 1::bigint << 62
+          AND ("#position" < 0 OR "#position" + "#rows" > $1)$sql$, source)
     INTO messages, oldest USING read_to;
 EXCEPTION WHEN undefined_table THEN
     messages := 0;  -- dropped since the query began
@@ -52,6 +54,12 @@ BEGIN
                  UNION ALL SELECT * FROM jsonb_each(pipeline_spec -> 'sources') WHERE value ? 'on_message';
 END $$;
 
+CREATE FUNCTION flow.outputs_of(plan jsonb) RETURNS SETOF text
+LANGUAGE plpgsql IMMUTABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT o ->> 'stream' FROM jsonb_array_elements(plan -> 'outputs') o;
+END $$;
+
 CREATE VIEW flow.errors WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.name AS computation, CASE WHEN f.part > 0 THEN f.partition END AS partition,
        f.at, f.sqlstate, f.error, f.detail, f.hint, f.context, f.attempts, f.message
@@ -62,6 +70,31 @@ SELECT p.name AS pipeline, s.name AS source, s.messages, s.future_messages, s.wa
        b.messages AS backlog, coalesce(greatest(statement_timestamp() - b.oldest, '0'), '0') AS lag, s.ended
 FROM flow.visible p JOIN flow.log_status s ON s.pipeline = p.id AND s.kind = 'source',
      flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b;
+
+-- A stream with no log is as far as the jobs that write it.  A source's bytes are counted by its readers.
+CREATE VIEW flow.streams WITH (security_barrier) AS
+SELECT p.name AS pipeline, s.*
+FROM flow.visible p,
+LATERAL (
+    SELECT l.name AS stream, l.watermark AS event_watermark, l.arrival AS system_watermark, l.messages,
+           (SELECT coalesce(max(bytes), 0)::bigint
+            FROM (SELECT sum(n.bytes) FROM flow.feeds f JOIN flow.tally n USING (part)
+                  WHERE f.log = l.id AND n.input = l.name AND n.output = '' GROUP BY part) r (bytes)) AS bytes,
+           (flow.backlog(l.id, CASE WHEN l.has_readers THEN l.read_to ELSE 0 END)).messages AS backlog
+    FROM flow.log_status l WHERE l.pipeline = p.id AND l.kind = 'source'
+    UNION ALL
+    SELECT stream, coalesce(l.watermark, j.watermark), coalesce(l.arrival, j.system), n.messages, n.bytes,
+           CASE WHEN l.id IS NULL THEN 0 ELSE (flow.backlog(l.id, l.read_to)).messages END
+    FROM flow.part t
+    CROSS JOIN flow.outputs_of(t.plan) stream
+    LEFT JOIN flow.log_status l ON l.pipeline = p.id AND l.kind = 'stream' AND l.name = stream,
+    LATERAL (SELECT min(watermark) AS watermark, min(system) AS system
+             FROM flow.part h JOIN flow.job ON part = h.id
+             WHERE (h.pipeline, h.kind, h.name) = (p.id, t.kind, coalesce(t.plan ->> 'host', t.name))) j,
+    LATERAL (SELECT coalesce(sum(messages), 0)::bigint AS messages, coalesce(sum(bytes), 0)::bigint AS bytes
+             FROM flow.tally WHERE part = t.id AND output = stream) n
+    WHERE t.pipeline = p.id AND t.kind = 'computation'
+) s;
 
 CREATE VIEW flow.pipelines WITH (security_barrier) AS
 SELECT p.name AS pipeline, p.state, p.owner, p.workers,
@@ -164,7 +197,7 @@ SELECT (SELECT p.name FROM flow.visible p WHERE p.id = d.pipeline) AS pipeline,
 FROM flow.dead_letter d WHERE d.pipeline IN (SELECT id FROM flow.visible);
 
 GRANT SELECT ON flow.visible, flow.pipelines, flow.sources, flow.computations, flow.partitions,
-    flow.timers, flow.lineage, flow.errors TO PUBLIC;
+    flow.streams, flow.timers, flow.lineage, flow.errors TO PUBLIC;
 GRANT SELECT, DELETE ON flow.dead_letters TO PUBLIC;
 
 CREATE FUNCTION flow.pipeline_state(p text) RETURNS text

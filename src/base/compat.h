@@ -1,9 +1,13 @@
 /*
  * compat.h
- *		All that differs between the supported PostgreSQL versions.
+ *		All that differs between the supported PostgreSQL versions and platforms.
  */
 #ifndef FLOW_COMPAT_H
 #define FLOW_COMPAT_H
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "access/genam.h"
 #include "catalog/pg_proc.h"
@@ -55,6 +59,16 @@ flow_init_range_table(EState *estate, RangeTblEntry *rte, Bitmapset *updated)
 #else
 	rte->updatedCols = updated;
 	ExecInitRangeTable(estate, list_make1(rte));
+#endif
+}
+
+/* glibc would give each batch's memory back to the kernel, and fault it in for the next. */
+static inline void
+flow_keep_freed_memory(void)
+{
+#ifdef __GLIBC__
+	mallopt(M_MMAP_THRESHOLD, 4 * 1024 * 1024);
+	mallopt(M_TRIM_THRESHOLD, 16 * 1024 * 1024);
 #endif
 }
 

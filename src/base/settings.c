@@ -11,7 +11,7 @@
 
 bool flow_enabled = true;
 int flow_cache_size = 256 * 1024;
-int flow_max_epoch_duration = 750;
+int flow_max_epoch_duration = 1000;
 int flow_max_rows_per_epoch = INT_MAX;
 int flow_max_backlog = 1000000;
 

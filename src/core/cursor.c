@@ -57,19 +57,15 @@ flow_cursor_load(FlowCursor *cursor, int32 part, int32 partition, int32 log)
 	}
 }
 
-/* The place's path is copied. */
+/* Replaces the path of "released" with a copy. */
 void
-flow_cursor_release(FlowCursor *cursor, FlowPlace place)
+flow_cursor_keep_path(FlowCursor *cursor)
 {
-	if (place.path != NULL)
-	{
-		resetStringInfo(&cursor->path);
-		appendBinaryStringInfoNT(&cursor->path, (const char *) place.path,
-								 (int) VARSIZE_ANY(place.path));
-		place.path = (text *) cursor->path.data;
-	}
-	cursor->released = place;
-	cursor->changed = true;
+	const text *path = cursor->released.path;
+
+	resetStringInfo(&cursor->path);
+	appendBinaryStringInfoNT(&cursor->path, (const char *) path, (int) VARSIZE_ANY(path));
+	cursor->released.path = (text *) cursor->path.data;
 }
 
 /* Has this message, which is of the held or the direct kind, been delivered already? */

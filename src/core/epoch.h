@@ -53,6 +53,7 @@ typedef struct FlowMessage
 	FlowInput *input;
 	const FlowBatch *batch; /* laid out as data/message.h says */
 	int row;
+	int later_row; /* of the batch, which is likely to be delivered soon */
 	TimestampTz event_time;
 	bool late;
 } FlowMessage;

@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "base/catalog.h"
 #include "base/expression.h"
 #include "base/plan.h"
 #include "catalog/pg_type_d.h"
@@ -19,6 +20,7 @@
 #include "data/compute.h"
 #include "data/pack.h"
 #include "miscadmin.h"
+#include "store/slice.h"
 #include "utils/memutils.h"
 
 /* A chunk that may have held rows, none of them after "greatest". */
@@ -45,8 +47,12 @@ flow_input_describe(const Jsonb *plan, FlowWatchList *watches)
 void
 flow_input_open(FlowInput *input, const Jsonb *plan, FlowWatchList *watches)
 {
+	FlowRecord *slicing =
+		flow_sql_first("SELECT id FROM flow.slicing WHERE log = $1 AND $2 = ANY (readers)",
+					   flow_arg_int32(input->cursor.log), flow_arg_int32(input->cursor.part));
 	ListCell *cell;
 
+	input->slicing = slicing ? flow_record_int32(slicing, "id") : 0;
 	input->context = CurrentMemoryContext;
 	input->is_source = flow_plan_bool(plan, "is_source");
 	input->priority = (int) flow_plan_int(plan, "priority");
@@ -96,54 +102,55 @@ fill_field(FlowBatch *batch, FlowField field, Datum value, bool isnull)
 }
 
 static void
-set_times(const FlowInput *input, const FlowChunk *chunk, FlowBatch *batch)
+set_times(const FlowInput *input, const FlowChunk *part, FlowBatch *batch)
 {
 	int column = flow_field_column(batch, FLOW_FIELD_EVENT_TIME);
 	FlowVector from;
 	Datum *times;
 
-	if (!unpack_field(batch, FLOW_FIELD_ARRIVAL, chunk->arrivals))
-		fill_field(batch, FLOW_FIELD_ARRIVAL, TimestampTzGetDatum(chunk->arrival), false);
+	if (!unpack_field(batch, FLOW_FIELD_ARRIVAL, part->arrivals))
+		fill_field(batch, FLOW_FIELD_ARRIVAL, TimestampTzGetDatum(input->chunk.arrival), false);
 
 	/* With no event time, both that and the watermark are the arrival time. */
-	if (chunk->time_column == NULL && chunk->event_times == 0)
+	if (part->time_column == NULL && part->event_times == 0)
 	{
 		copy_field(batch, FLOW_FIELD_EVENT_TIME, FLOW_FIELD_ARRIVAL);
 		copy_field(batch, FLOW_FIELD_WATERMARK, FLOW_FIELD_ARRIVAL);
 		return;
 	}
 
-	if (!unpack_field(batch, FLOW_FIELD_WATERMARK, chunk->watermarks))
+	if (!unpack_field(batch, FLOW_FIELD_WATERMARK, part->watermarks))
 		fill_field(batch, FLOW_FIELD_WATERMARK, TimestampTzGetDatum(FLOW_TIME_MIN), false);
-	from = batch->columns[unpack_field(batch, FLOW_FIELD_EVENT_TIME, chunk->event_times)
+	from = batch->columns[unpack_field(batch, FLOW_FIELD_EVENT_TIME, part->event_times)
 							  ? column
-							  : flow_require_column(input->row_desc, chunk->time_column)];
+							  : flow_require_column(input->row_desc, part->time_column)];
 	times = flow_batch_new_vector(batch, column);
 	for (int row = 0, nrows = batch->nrows; row < nrows; row++)
 		times[row] = TimestampTzGetDatum(flow_vector_time(&from, row));
 }
 
 static void
-set_ids(const FlowChunk *chunk, FlowBatch *batch)
+set_ids(const FlowInput *input, const FlowChunk *part, FlowBatch *batch)
 {
 	Datum *positions = flow_batch_new_vector(batch, flow_field_column(batch, FLOW_FIELD_POSITION));
+	const int *offsets = flow_part_offsets(part);
 
-	for (int64 row = 0, nrows = batch->nrows, first = chunk->position; row < nrows; row++)
-		positions[row] = Int64GetDatum(first + row);
-	if (!unpack_field(batch, FLOW_FIELD_ORIGIN, chunk->origins))
+	for (int64 row = 0, nrows = batch->nrows, first = input->chunk.position; row < nrows; row++)
+		positions[row] = Int64GetDatum(first + offsets[row]);
+	if (!unpack_field(batch, FLOW_FIELD_ORIGIN, part->origins))
 		copy_field(batch, FLOW_FIELD_ORIGIN, FLOW_FIELD_POSITION);
-	if (!unpack_field(batch, FLOW_FIELD_PATH, chunk->paths))
+	if (!unpack_field(batch, FLOW_FIELD_PATH, part->paths))
 		fill_field(batch, FLOW_FIELD_PATH, 0, true);
 }
 
 static void
-set_flags(const FlowInput *input, const FlowChunk *chunk, FlowBatch *batch)
+set_flags(const FlowInput *input, const FlowChunk *part, FlowBatch *batch)
 {
-	int16 flags = chunk->backfill ? FLOW_FLAG_BACKFILL : 0;
+	int16 flags = input->chunk.backfill ? FLOW_FLAG_BACKFILL : 0;
 
-	if (!unpack_field(batch, FLOW_FIELD_FLAGS, chunk->flags))
+	if (!unpack_field(batch, FLOW_FIELD_FLAGS, part->flags))
 		fill_field(batch, FLOW_FIELD_FLAGS, Int16GetDatum(flags), false);
-	for (int row = 0; chunk->flags != 0 && row < batch->nrows; row++)
+	for (int row = 0; part->flags != 0 && row < batch->nrows; row++)
 		flow_field(batch, FLOW_FIELD_FLAGS)[row] |= flags;
 	if (input->skip_if != NULL)
 		flow_compute_skipped(batch, flow_field_column(batch, FLOW_FIELD_FLAGS), input->skip_if,
@@ -151,7 +158,7 @@ set_flags(const FlowInput *input, const FlowChunk *chunk, FlowBatch *batch)
 }
 
 static void
-set_keys(const FlowInput *input, const FlowChunk *chunk, FlowBatch *batch)
+set_keys(const FlowInput *input, FlowBatch *batch)
 {
 	int first_key = input->row_desc->natts;
 	Datum *hashes = flow_batch_new_vector(batch, flow_field_column(batch, FLOW_FIELD_HASH));
@@ -162,22 +169,89 @@ set_keys(const FlowInput *input, const FlowChunk *chunk, FlowBatch *batch)
 							  input->row_desc, flow_field(batch, FLOW_FIELD_FLAGS),
 							  FLOW_FLAG_UNKEYED);
 
+	for (int i = 0; i < input->key_type->ncolumns; i++)
+	{
+		const bool *nulls = batch->columns[first_key + i].nulls;
+
+		if (memchr(nulls, true, batch->nrows) == NULL)
+			continue;
+		for (int row = 0; row < batch->nrows; row++)
+			flow_field(batch, FLOW_FIELD_FLAGS)[row] |= nulls[row] ? FLOW_FLAG_NULL_IN_KEY : 0;
+	}
+
 	if (!input->spread)
 		flow_key_hash_batch(input->key_type, &batch->columns[first_key], batch->nrows, hashes);
 	for (int row = 0; input->spread && row < batch->nrows; row++)
-		hashes[row] = UInt32GetDatum(murmurhash32((uint32) (chunk->position + row)));
+		hashes[row] =
+			UInt32GetDatum(murmurhash32((uint32) flow_field(batch, FLOW_FIELD_POSITION)[row]));
 }
 
+/* "part" is the input's chunk, or a slice of it. */
 static FlowBatch *
-unpack_messages(FlowInput *input, const FlowChunk *chunk)
+unpack_part(const FlowInput *input, const FlowChunk *part)
 {
-	FlowBatch *batch = flow_batch_create(input->context, input->message_desc, chunk->nrows);
+	FlowBatch *batch = flow_batch_create(input->context, input->message_desc, part->nrows);
 
-	flow_chunk_unpack(chunk, batch, input->row_desc, input->stored_columns);
-	set_times(input, chunk, batch);
-	set_ids(chunk, batch);
-	set_flags(input, chunk, batch);
-	set_keys(input, chunk, batch);
+	flow_chunk_unpack(part, batch, input->row_desc, input->stored_columns);
+	set_times(input, part, batch);
+	set_ids(input, part, batch);
+	set_flags(input, part, batch);
+	set_keys(input, batch);
+	return batch;
+}
+
+/* Puts the rows of several slices in the chunk's order. */
+static FlowBatch *
+join_parts(const FlowInput *input, List *parts)
+{
+	int *places = palloc0(input->chunk.nrows * sizeof(int));
+	List *offsets = NIL;
+	FlowBatch *batch;
+	int nrows = 0;
+
+	for (int i = 0; i < list_length(parts); i++)
+	{
+		const FlowChunk *part = list_nth(parts, i);
+		int *rows = flow_part_offsets(part);
+
+		for (int row = 0; row < part->nrows; row++)
+			places[rows[row]] = 1;
+		offsets = lappend(offsets, rows);
+	}
+	for (int offset = 0; offset < input->chunk.nrows; offset++)
+	{
+		int is_read = places[offset];
+
+		places[offset] = nrows;
+		nrows += is_read;
+	}
+
+	batch = flow_batch_create(input->context, input->message_desc, nrows);
+	for (int i = 0; i < list_length(parts); i++)
+	{
+		FlowBatch *part = unpack_part(input, list_nth(parts, i));
+		int *rows = list_nth(offsets, i);
+
+		for (int row = 0; row < part->nrows; row++)
+			rows[row] = places[rows[row]];
+		flow_batch_scatter(batch, part, rows);
+	}
+	return batch;
+}
+
+/* The chunk's messages that may be the partition's, or NULL. */
+static FlowBatch *
+unpack_messages(FlowInput *input, Snapshot snapshot)
+{
+	List *parts =
+		flow_chunk_parts(input->log, snapshot, &input->chunk,
+						 input->chunk.slicing == input->slicing ? input->range : FLOW_ALL_KEYS);
+	FlowBatch *batch;
+
+	if (parts == NIL)
+		return NULL;
+	batch =
+		list_length(parts) == 1 ? unpack_part(input, linitial(parts)) : join_parts(input, parts);
 	input->row_size =
 		(flow_batch_size(batch, input->row_desc->natts, 0, batch->nrows) + batch->nrows / 2) /
 		batch->nrows;
@@ -253,14 +327,29 @@ load_chunk(FlowInput *input, Snapshot snapshot, int64 position, TimestampTz wate
 		(input->in_order || chunk->backfill || flow_chunk_mark(chunk) > input->cursor.position))
 	{
 		error_context_stack = &context;
-		input->batch = unpack_messages(input, chunk);
-		choose_rows(input, watermark);
+		input->batch = unpack_messages(input, snapshot);
+		if (input->batch != NULL)
+			choose_rows(input, watermark);
 		error_context_stack = context.previous;
 	}
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 	return input->loaded;
+}
+
+/* Where the cursor is inside the chunk, the rows before it have moved the watermark. */
+static void
+pass_delivered_rows(FlowInput *input)
+{
+	const FlowBatch *batch = input->batch;
+
+	for (int row = 0;
+		 row < batch->nrows &&
+		 DatumGetInt64(flow_field(batch, FLOW_FIELD_POSITION)[row]) < input->cursor.position;
+		 row++)
+		flow_time_raise(&input->watermark,
+						DatumGetTimestampTz(flow_field(batch, FLOW_FIELD_WATERMARK)[row]));
 }
 
 /*
@@ -271,8 +360,6 @@ load_chunk(FlowInput *input, Snapshot snapshot, int64 position, TimestampTz wate
 bool
 flow_input_load(FlowInput *input, Snapshot snapshot, TimestampTz watermark)
 {
-	int64 done = input->cursor.position - input->next_chunk;
-
 	if (!load_chunk(input, snapshot, input->next_chunk, watermark))
 		return false;
 
@@ -282,9 +369,8 @@ flow_input_load(FlowInput *input, Snapshot snapshot, TimestampTz watermark)
 	if (input->chunk.nrows > 0)
 		input->mark.idle = false;
 
-	if (done > 0 && input->batch != NULL && !input->in_order && !input->chunk.backfill)
-		flow_time_raise(&input->watermark, DatumGetTimestampTz(flow_field(
-											   input->batch, FLOW_FIELD_WATERMARK)[done - 1]));
+	if (input->batch != NULL && !input->in_order && !input->chunk.backfill)
+		pass_delivered_rows(input);
 	return true;
 }
 

@@ -28,7 +28,8 @@ struct FlowInput
 	const FlowKeyType *key_type;
 	List *key_exprs;
 	FlowKeyRange range;
-	bool spread; /* with no key, rows go to any partition */
+	int32 slicing; /* the one that is by its key, or 0 */
+	bool spread;   /* with no key, rows go to any partition */
 	int priority;
 	FlowThrottle *throttle; /* or NULL */
 	TupleDesc message_desc;

@@ -152,6 +152,7 @@ current_status(const FlowJob *job, bool done)
 {
 	FlowJobStatus status = {
 		.watermark = job->reader->watermark,
+		.system = flow_reader_progress(job->reader, NULL).system,
 		.await_event = flow_reader_awaited(job->reader),
 		.await_clock = FLOW_TIME_MAX,
 		.held = flow_reader_held(job->reader),
@@ -184,12 +185,12 @@ store_progress(FlowJob *job, FlowEpoch *epoch, bool done)
 	if (!epoch->progressed)
 		return;
 
-	flow_sql("UPDATE flow.job SET epoch = epoch + 1, watermark = $3, await_event = $4,"
-			 " await_clock = $5, held = $6, done = $7 WHERE part = $1 AND partition = $2",
-			 flow_arg_int32(job->part), flow_arg_int32(job->partition),
-			 flow_arg_time(status.watermark), flow_arg_time(status.await_event),
-			 flow_arg_time(status.await_clock), flow_arg_int64(status.held),
-			 flow_arg_bool(status.done));
+	flow_sql(
+		"UPDATE flow.job SET epoch = epoch + 1, watermark = $3, await_event = $4,"
+		" await_clock = $5, held = $6, done = $7, system = $8 WHERE part = $1 AND partition = $2",
+		flow_arg_int32(job->part), flow_arg_int32(job->partition), flow_arg_time(status.watermark),
+		flow_arg_time(status.await_event), flow_arg_time(status.await_clock),
+		flow_arg_int64(status.held), flow_arg_bool(status.done), flow_arg_time(status.system));
 	job->stored = status;
 
 	/* The intake moves a silent source's clocks only for a job that waits for them. */

@@ -15,6 +15,7 @@
 typedef struct FlowJobStatus
 {
 	TimestampTz watermark;
+	TimestampTz system;		 /* only shown, so no reason to write the row */
 	TimestampTz await_event; /* the watermark that would let it go on, or FLOW_TIME_MAX */
 	TimestampTz await_clock; /* likewise for the arrival time */
 	int64 held;

@@ -197,6 +197,8 @@ peek_direct(FlowReader *reader, FlowInput *input)
 	message->input = input;
 	message->batch = input->batch;
 	message->row = row;
+	message->later_row =
+		input->direct[Min(input->next_direct + FLOW_LOOK_AHEAD, input->ndirect - 1)];
 	message->event_time = DatumGetTimestampTz(flow_message_field(message, FLOW_FIELD_EVENT_TIME));
 
 	if (reader->in_order)
@@ -245,6 +247,7 @@ peek_at_mark(FlowReader *reader)
 
 	message->batch = first->batch;
 	message->row = first->row;
+	message->later_row = first->later_row;
 	message->event_time = first->time;
 	if (!reader->in_order)
 		raise_watermark(reader, first->time);
@@ -295,7 +298,8 @@ flow_reader_advance(FlowReader *reader, FlowStep step)
 	switch (step)
 	{
 		case FLOW_STEP_DIRECT:
-			input->cursor.position = input->chunk.position + message->row + 1;
+			input->cursor.position =
+				DatumGetInt64(flow_message_field(message, FLOW_FIELD_POSITION)) + 1;
 			input->cursor.changed = true;
 			input->next_direct++;
 			break;

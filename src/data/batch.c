@@ -36,6 +36,7 @@ flow_batch_create(MemoryContext parent, TupleDesc desc, int nrows)
 
 	batch->context = context;
 	batch->desc = desc;
+	batch->ncolumns = desc->natts;
 	batch->nrows = nrows;
 	for (int i = 0; i < desc->natts; i++)
 	{
@@ -110,7 +111,7 @@ flow_batch_keep(FlowBatch *batch, Datum value, int16 typlen)
 void
 flow_batch_append(FlowBatch *batch, const Datum *values, const bool *nulls)
 {
-	int ncolumns = batch->desc->natts;
+	int ncolumns = batch->ncolumns;
 	int row = batch->nrows;
 
 	if (unlikely(row == batch->capacity))
@@ -149,6 +150,48 @@ flow_batch_append_from(FlowBatch *batch, const FlowBatch *from, int row)
 
 	flow_batch_get_row(from, row, from->desc->natts, values, nulls);
 	flow_batch_append(batch, values, nulls);
+}
+
+/* A batch of some rows of another, whose values it shares. */
+FlowBatch *
+flow_batch_select(const FlowBatch *from, const int *rows, int nrows)
+{
+	FlowBatch *batch = flow_batch_create(CurrentMemoryContext, from->desc, nrows);
+
+	for (int i = 0; i < from->ncolumns; i++)
+	{
+		FlowVector vector = from->columns[i];
+		Datum *values = flow_batch_new_vector(batch, i);
+
+		for (int row = 0; row < nrows; row++)
+			values[row] = vector.values[rows[row]];
+		if (memchr(vector.nulls, true, from->nrows) == NULL)
+			continue;
+		for (int row = 0; row < nrows; row++)
+			batch->columns[i].nulls[row] = vector.nulls[rows[row]];
+	}
+	return batch;
+}
+
+/* The reverse: puts the rows of "from", which now belongs to "batch", in these places. */
+void
+flow_batch_scatter(FlowBatch *batch, const FlowBatch *from, const int *rows)
+{
+	for (int i = 0; i < from->ncolumns; i++)
+	{
+		FlowVector source = from->columns[i];
+		FlowVector target;
+
+		if (batch->columns[i].values == NULL)
+			flow_batch_new_vector(batch, i);
+		target = batch->columns[i];
+		for (int row = 0, nrows = from->nrows; row < nrows; row++)
+		{
+			target.values[rows[row]] = source.values[row];
+			target.nulls[rows[row]] = source.nulls[row];
+		}
+	}
+	MemoryContextSetParent(from->context, batch->context);
 }
 
 /* The bytes of data in some rows' leading columns. */

@@ -30,6 +30,7 @@ typedef struct FlowBatch
 {
 	MemoryContext context; /* holds the batch and its values, but not "desc" */
 	TupleDesc desc;
+	int ncolumns;
 	int nrows;
 	int capacity;
 	Size bytes; /* of appended rows */
@@ -45,6 +46,8 @@ extern void flow_batch_append(FlowBatch *batch, const Datum *values, const bool 
 extern void flow_batch_get_row(const FlowBatch *batch, int row, int ncolumns, Datum *values,
 							   bool *nulls);
 extern void flow_batch_append_from(FlowBatch *batch, const FlowBatch *from, int row);
+extern FlowBatch *flow_batch_select(const FlowBatch *from, const int *rows, int nrows);
+extern void flow_batch_scatter(FlowBatch *batch, const FlowBatch *from, const int *rows);
 extern Size flow_batch_size(const FlowBatch *batch, int ncolumns, int first, int count);
 extern Datum flow_batch_row_datum(const FlowBatch *batch, int row, TupleDesc desc);
 

@@ -9,6 +9,7 @@
 #include "data/convert.h"
 #include "nodes/makefuncs.h"
 #include "utils/builtins.h"
+#include "utils/expandedrecord.h"
 #include "utils/fmgroids.h"
 #include "utils/typcache.h"
 
@@ -147,14 +148,37 @@ flow_check_null_domains(TupleDesc desc, const Bitmapset *domains, const bool *nu
 	}
 }
 
-/* Splits a composite value of the type that "desc" describes. */
+/* The record that a composite value is, if PL/pgSQL has it expanded; else NULL. */
+ExpandedRecordHeader *
+flow_expanded_row(Datum row)
+{
+	return VARATT_IS_EXTERNAL_EXPANDED(DatumGetPointer(row))
+			   ? (ExpandedRecordHeader *) DatumGetEOHP(row)
+			   : NULL;
+}
+
+/* Splits a composite value of the type that "desc" describes.  The values may be toasted. */
 void
 flow_deform_row(Datum row, TupleDesc desc, Datum *values, bool *nulls)
 {
-	HeapTupleData tuple = {.t_data = DatumGetHeapTupleHeader(row)};
+	ExpandedRecordHeader *record = flow_expanded_row(row);
 
-	tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
-	heap_deform_tuple(&tuple, desc, values, nulls);
+	if (record != NULL && expanded_record_get_tupdesc(record)->natts == desc->natts)
+	{
+		deconstruct_expanded_record(record);
+		for (int i = 0; i < desc->natts; i++)
+		{
+			values[i] = record->dvalues[i];
+			nulls[i] = record->dnulls[i];
+		}
+	}
+	else
+	{
+		HeapTupleData tuple = {.t_data = DatumGetHeapTupleHeader(row)};
+
+		tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
+		heap_deform_tuple(&tuple, desc, values, nulls);
+	}
 	for (int i = 0; i < desc->natts; i++)
 		nulls[i] |= TupleDescAttr(desc, i)->attisdropped;
 }

@@ -6,6 +6,7 @@
 #define FLOW_CONVERT_H
 
 #include "base/expression.h"
+#include "utils/expandedrecord.h"
 #include "utils/jsonb.h"
 
 typedef struct FlowConverter
@@ -24,6 +25,7 @@ extern FlowConverter *flow_converter_create(TupleDesc from, TupleDesc to, const 
 extern void flow_convert(FlowConverter *converter, const Datum *values, const bool *nulls);
 extern Bitmapset *flow_domain_columns(TupleDesc desc);
 extern void flow_check_null_domains(TupleDesc desc, const Bitmapset *domains, const bool *nulls);
+extern ExpandedRecordHeader *flow_expanded_row(Datum row);
 extern void flow_deform_row(Datum row, TupleDesc desc, Datum *values, bool *nulls);
 extern Jsonb *flow_row_to_jsonb(Datum row);
 

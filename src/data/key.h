@@ -42,6 +42,8 @@ typedef struct FlowKeyRange
 	uint32 upper;
 } FlowKeyRange;
 
+#define FLOW_ALL_KEYS ((FlowKeyRange){0, PG_UINT32_MAX})
+
 typedef struct FlowKey
 {
 	const Datum *values;
@@ -63,7 +65,7 @@ flow_key_in_range(FlowKeyRange range, uint32 hash)
 	return hash - range.lower <= range.upper - range.lower;
 }
 
-static inline bool
+static pg_attribute_always_inline bool
 flow_key_values_equal(const FlowKeyColumn *column, Datum a, Datum b)
 {
 	if (a == b)
@@ -82,7 +84,7 @@ flow_key_values_equal(const FlowKeyColumn *column, Datum a, Datum b)
 }
 
 /* NULLs are equal, as in GROUP BY.  No value may be toasted. */
-static inline bool
+static pg_attribute_always_inline bool
 flow_key_equal(const FlowKeyType *type, const FlowKey *key, const Datum *values, const bool *nulls)
 {
 	for (int i = 0; i < type->ncolumns; i++)

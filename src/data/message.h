@@ -35,6 +35,10 @@ typedef enum FlowField
 
 /* Its key or skip_if raised one.  It may be any partition's, so it is given to all. */
 #define FLOW_FLAG_UNKEYED 32
+#define FLOW_FLAG_NULL_IN_KEY 64
+
+/* How many messages early a key's entry is asked of the CPU's cache. */
+#define FLOW_LOOK_AHEAD 16
 
 /* Where a message stands in event-time order.  Only its last field depends on chance. */
 typedef struct FlowPlace
@@ -45,7 +49,7 @@ typedef struct FlowPlace
 	int64 position;
 } FlowPlace;
 
-#define flow_field_column(batch, field) ((batch)->desc->natts - FLOW_FIELDS + (field))
+#define flow_field_column(batch, field) ((batch)->ncolumns - FLOW_FIELDS + (field))
 #define flow_field(batch, field) ((batch)->columns[flow_field_column(batch, field)].values)
 
 extern TupleDesc flow_message_desc(TupleDesc row_desc, TupleDesc key_desc);

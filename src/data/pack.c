@@ -3,13 +3,14 @@
  *		Vectors to and from ordinary one-dimensional arrays.
  *
  * Every logged value passes through here twice, so the two common shapes,
- * eight-byte values and varlenas with no NULLs, bypass construct_md_array() and
+ * by-value types and varlenas with no NULLs, bypass construct_md_array() and
  * deconstruct_array(), which take several times as long.
  */
 #include "postgres.h"
 
 #include "access/toast_compression.h"
 #include "access/toast_internals.h"
+#include "access/tupmacs.h"
 #include "base/compat.h"
 #include "catalog/pg_type_d.h"
 #include "data/pack.h"
@@ -28,13 +29,37 @@ static ArrayType *
 make_array(int nrows, Oid element_type, Size data_size)
 {
 	Size size = ARR_OVERHEAD_NONULLS(1) + data_size;
-	ArrayType *array = palloc0(size);
+	ArrayType *array = memset(palloc(size), 0, ARR_OVERHEAD_NONULLS(1));
 
 	SET_VARSIZE(array, size);
 	array->ndim = 1;
 	array->elemtype = element_type;
 	ARR_DIMS(array)[0] = nrows;
 	ARR_LBOUND(array)[0] = 1;
+	return array;
+}
+
+/* Are its values as close together in an array as in C? */
+static inline bool
+is_dense(const FlowVector *vector, char typalign)
+{
+	return vector->byval && att_align_nominal(vector->typlen, typalign) == vector->typlen;
+}
+
+static ArrayType *
+pack_dense(const FlowVector *vector, int nrows, Oid element_type)
+{
+	Size typlen = vector->typlen;
+	ArrayType *array = make_array(nrows, element_type, nrows * typlen);
+	char *data = ARR_DATA_PTR(array);
+
+	if (is_stored_as_datums(vector))
+		memcpy(data, vector->values, nrows * sizeof(Datum));
+	else
+	{
+		for (int row = 0; row < nrows; row++)
+			store_att_byval(data + row * typlen, vector->values[row], (int) typlen);
+	}
 	return array;
 }
 
@@ -55,6 +80,8 @@ pack_varlenas(const Datum *values, int nrows, Oid element_type)
 		const char *value = DatumGetPointer(values[row]);
 		Size length = VARSIZE_ANY_EXHDR(value);
 
+		/* The padding, which lies in the last word. */
+		((int32 *) next)[INTALIGN(length) / sizeof(int32)] = 0;
 		SET_VARSIZE(next, VARHDRSZ + length);
 		memcpy(VARDATA(next), VARDATA_ANY(value), length);
 		next += INTALIGN(VARHDRSZ + length);
@@ -93,11 +120,8 @@ flow_pack(const FlowVector *vector, int nrows, Oid element_type, char typalign)
 	ArrayType *array;
 
 	Assert(nrows > 0);
-	if (!has_nulls && is_stored_as_datums(vector))
-	{
-		array = make_array(nrows, element_type, nrows * sizeof(Datum));
-		memcpy(ARR_DATA_PTR(array), vector->values, nrows * sizeof(Datum));
-	}
+	if (!has_nulls && is_dense(vector, typalign))
+		array = pack_dense(vector, nrows, element_type);
 	else if (!has_nulls && vector->typlen == -1 && typalign == TYPALIGN_INT)
 		array = pack_varlenas(vector->values, nrows, element_type);
 	else
@@ -162,6 +186,15 @@ flow_unpack(FlowBatch *batch, int column, Datum stored)
 		vector->values = (Datum *) ARR_DATA_PTR(array);
 		vector->nulls = palloc0(nrows * sizeof(bool));
 	}
+	else if (!ARR_HASNULL(array) && is_dense(vector, typalign))
+	{
+		Datum *values = flow_batch_new_vector(batch, column);
+		const char *data = ARR_DATA_PTR(array);
+		Size typlen = vector->typlen;
+
+		for (int row = 0; row < nrows; row++)
+			values[row] = fetch_att(data + row * typlen, true, (int) typlen);
+	}
 	else if (!ARR_HASNULL(array) && vector->typlen == -1 && typalign == TYPALIGN_INT)
 	{
 		Datum *values = flow_batch_new_vector(batch, column);
@@ -170,7 +203,7 @@ flow_unpack(FlowBatch *batch, int column, Datum stored)
 		for (int row = 0; row < nrows; row++)
 		{
 			values[row] = PointerGetDatum(next);
-			next += INTALIGN(VARSIZE_ANY(next));
+			next += INTALIGN(VARSIZE(next));
 		}
 	}
 	else

@@ -29,18 +29,30 @@ typedef struct SortItem
 	int row;
 } SortItem;
 
+static pg_noinline int
+compare_places(const FlowBatch *a, int a_row, const FlowBatch *b, int b_row)
+{
+	FlowPlace left = flow_place_of(a, a_row);
+	FlowPlace right = flow_place_of(b, b_row);
+
+	return flow_place_compare(&left, &right);
+}
+
+/* As flow_place_compare(), without gathering more of the places than it needs. */
 static inline int
 compare_rows(TimestampTz a_time, const FlowBatch *a, int a_row, TimestampTz b_time,
 			 const FlowBatch *b, int b_row)
 {
-	FlowPlace left;
-	FlowPlace right;
+	int64 a_origin;
+	int64 b_origin;
 
 	if (a_time != b_time)
 		return a_time < b_time ? -1 : 1;
-	left = flow_place_of(a, a_row);
-	right = flow_place_of(b, b_row);
-	return flow_place_compare(&left, &right);
+	a_origin = DatumGetInt64(flow_field(a, FLOW_FIELD_ORIGIN)[a_row]);
+	b_origin = DatumGetInt64(flow_field(b, FLOW_FIELD_ORIGIN)[b_row]);
+	if (likely(a_origin != b_origin))
+		return a_origin < b_origin ? -1 : 1;
+	return compare_places(a, a_row, b, b_row);
 }
 
 #define ST_SORT sort_items
@@ -77,10 +89,11 @@ struct FlowReorder
 	MemoryContext context;
 	TupleDesc desc;
 
+	/* The run with the least row is in neither heap, so following it costs a comparison. */
+	Run *first;
 	pairingheap *in_memory;
 	pairingheap *in_files;
-	Run *first;	 /* the lesser of the two heaps' tops */
-	Size memory; /* of the runs in "in_memory" */
+	Size memory; /* of the runs that have no file */
 	int64 count;
 };
 
@@ -110,15 +123,26 @@ flow_reorder_create(TupleDesc desc)
 	return reorder;
 }
 
-static void
-enqueue_run(FlowReorder *reorder, Run *run)
+static inline void
+set_head(Run *run)
 {
 	const SortItem *item = &run->items[run->next];
 
 	run->head.time = item->time;
 	run->head.row = item->row;
+	run->head.later_row = run->items[Min(run->next + FLOW_LOOK_AHEAD, run->nitems - 1)].row;
+}
 
-	pairingheap_add(run->file ? reorder->in_files : reorder->in_memory, &run->node);
+static inline pairingheap *
+heap_for(const FlowReorder *reorder, const Run *run)
+{
+	return run->file ? reorder->in_files : reorder->in_memory;
+}
+
+static void
+enqueue_run(FlowReorder *reorder, Run *run)
+{
+	pairingheap_add(heap_for(reorder, run), &run->node);
 }
 
 /* "rows" is ascending; NULL means all. */
@@ -143,6 +167,7 @@ make_run(FlowBatch *batch, const int *rows, int nrows)
 	run->head.batch = batch;
 	run->items = items;
 	run->nitems = nrows;
+	set_head(run);
 	return run;
 }
 
@@ -204,22 +229,28 @@ read_block(FlowReorder *reorder, SpillFile *file)
 	enqueue_run(reorder, run);
 }
 
-/* Drops the head of a run that is at the top of its heap. */
 static void
-advance_run(FlowReorder *reorder, Run *run)
+end_run(FlowReorder *reorder, Run *run)
 {
 	SpillFile *file = run->file;
 
-	pairingheap_remove_first(file ? reorder->in_files : reorder->in_memory);
-	if (++run->next < run->nitems)
-	{
-		enqueue_run(reorder, run);
-		return;
-	}
 	reorder->memory -= run->memory;
 	flow_batch_free(run->head.batch);
 	if (file != NULL)
 		read_block(reorder, file);
+}
+
+/* Drops the head of a run that is in no heap.  Returns false if that was the end of it. */
+static inline bool
+advance_run(FlowReorder *reorder, Run *run)
+{
+	if (unlikely(++run->next == run->nitems))
+	{
+		end_run(reorder, run);
+		return false;
+	}
+	set_head(run);
+	return true;
 }
 
 static void
@@ -266,10 +297,11 @@ spill(FlowReorder *reorder)
 	initStringInfo(&block);
 	while (!pairingheap_is_empty(reorder->in_memory))
 	{
-		Run *run = (Run *) pairingheap_first(reorder->in_memory);
+		Run *run = (Run *) pairingheap_remove_first(reorder->in_memory);
 
 		serialize_row(&block, run->head.batch, run->head.row);
-		advance_run(reorder, run);
+		if (advance_run(reorder, run))
+			enqueue_run(reorder, run);
 		if (block.len >= BLOCK_BYTES || pairingheap_is_empty(reorder->in_memory))
 		{
 			CHECK_FOR_INTERRUPTS();
@@ -282,13 +314,22 @@ spill(FlowReorder *reorder)
 	read_block(reorder, file);
 }
 
-static void
-find_first(FlowReorder *reorder)
+/* The least run in the heaps, or NULL. */
+static inline Run *
+least_queued(const FlowReorder *reorder)
 {
 	Run *in_memory = (Run *) reorder->in_memory->ph_root;
 	Run *in_file = (Run *) reorder->in_files->ph_root;
 
-	reorder->first = in_file && (!in_memory || precedes(in_file, in_memory)) ? in_file : in_memory;
+	return in_file && (!in_memory || precedes(in_file, in_memory)) ? in_file : in_memory;
+}
+
+static void
+take_first(FlowReorder *reorder)
+{
+	reorder->first = least_queued(reorder);
+	if (reorder->first != NULL)
+		pairingheap_remove_first(heap_for(reorder, reorder->first));
 }
 
 /* Holds some rows of a batch, which now belongs to the queue.  "rows" is ascending. */
@@ -299,14 +340,16 @@ flow_reorder_add(FlowReorder *reorder, FlowBatch *batch, const int *rows, int nr
 	Run *run = make_run(batch, rows, nrows);
 
 	Assert(nrows > 0);
+	if (reorder->first != NULL)
+		enqueue_run(reorder, reorder->first);
 	if (reorder->memory > memory_limit)
 		spill(reorder);
 
-	run->memory = MemoryContextMemAllocated(batch->context, false);
+	run->memory = MemoryContextMemAllocated(batch->context, true);
 	reorder->memory += run->memory;
 	reorder->count += nrows;
 	enqueue_run(reorder, run);
-	find_first(reorder);
+	take_first(reorder);
 }
 
 /* The least row, or NULL. */
@@ -319,9 +362,18 @@ flow_reorder_first(const FlowReorder *reorder)
 void
 flow_reorder_remove_first(FlowReorder *reorder)
 {
-	advance_run(reorder, reorder->first);
+	Run *run = reorder->first;
+
 	reorder->count--;
-	find_first(reorder);
+	if (likely(advance_run(reorder, run)))
+	{
+		const Run *rival = least_queued(reorder);
+
+		if (rival == NULL || precedes(run, rival))
+			return;
+		enqueue_run(reorder, run);
+	}
+	take_first(reorder);
 }
 
 int64

@@ -16,6 +16,7 @@ typedef struct FlowHeldRow
 	TimestampTz time;
 	FlowBatch *batch;
 	int row;
+	int later_row; /* of the batch, FLOW_LOOK_AHEAD further on */
 } FlowHeldRow;
 
 extern FlowReorder *flow_reorder_create(TupleDesc desc);

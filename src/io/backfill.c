@@ -16,8 +16,6 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "base/role.h"
-#include "utils/array.h"
-
 #include "catalog/pg_inherits.h"
 #include "data/convert.h"
 #include "executor/spi.h"
@@ -26,6 +24,8 @@
 #include "io/scan.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "store/slice.h"
+#include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/ruleutils.h"
@@ -126,8 +126,7 @@ stage_batch(Backfill *backfill)
 	flow_source_evaluate(source, batch);
 	note = flow_chunk_note(flow_source_is_timed(source) ? flow_source_times(source, batch) : NULL,
 						   batch->nrows, backfill->arrival, list_length(backfill->staged));
-	flow_chunk_pack(source->log, &chunk, batch, source->row_desc->natts, source->stored_columns);
-	flow_source_pack_results(source, &chunk, batch);
+	flow_chunk_slice(source->log, &chunk, batch, source->stored_columns, flow_source_pack, source);
 	stage_chunk(backfill, &chunk, &note);
 
 	MemoryContextSwitchTo(caller);
@@ -157,7 +156,7 @@ receive_row(TupleTableSlot *row, DestReceiver *receiver)
 	if (backfill->batch == NULL)
 		backfill->batch = flow_batch_create(backfill->context, backfill->source->timed_desc, 0);
 	flow_batch_append(backfill->batch, backfill->converter->values, backfill->converter->nulls);
-	if (flow_batch_is_full(backfill->batch))
+	if (flow_scan_batch_is_full(backfill->batch))
 		stage_batch(backfill);
 
 	MemoryContextSwitchTo(caller);
@@ -239,7 +238,7 @@ drop_captured(const FlowSource *source, Snapshot snapshot)
 	{
 		CHECK_FOR_INTERRUPTS();
 		flow_time_raise(&declared, chunk.watermark);
-		flow_log_delete(source->log, &chunk);
+		flow_log_delete(source->log, snapshot, &chunk);
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(caller);

@@ -13,6 +13,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "base/catalog.h"
+#include "base/compat.h"
 #include "catalog/partition.h"
 #include "commands/trigger.h"
 #include "executor/tuptable.h"
@@ -110,9 +111,12 @@ check_source(int32 source, Relation captured)
 	HeapTuple tuple;
 	bool isnull;
 
-	/* With this snapshot, a serializable producer takes no predicate lock. */
+	/*
+	 * With this snapshot, a serializable producer takes no predicate lock.  The index
+	 * follows the row's versions under one buffer lock, where a scan could miss them all.
+	 */
 	ScanKeyInit(&key, Anum_log_id, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(source));
-	scan = systable_beginscan(rel, InvalidOid, false, SnapshotSelf, 1, &key);
+	scan = systable_beginscan(rel, flow_primary_key_index(rel), true, SnapshotSelf, 1, &key);
 	tuple = systable_getnext(scan);
 	if (tuple != NULL &&
 		list_member_oid(lappend_oid(tables, relid),

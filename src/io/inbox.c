@@ -20,6 +20,7 @@
 #include "catalog/pg_type_d.h"
 #include "io/inbox.h"
 #include "storage/lmgr.h"
+#include "store/slice.h"
 #include "utils/array.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -60,6 +61,8 @@ flow_inbox_open(int32 source, int32 pipeline)
 
 	*inbox = (FlowInboxLog){source, pipeline, flow_log_open(source, RowExclusiveLock)};
 
+	flow_log_load_slicing(inbox->log);
+
 	/* The clock may be behind the one that wrote this backlog. */
 	flow_next_ticket(flow_inbox_last_ticket(inbox->log));
 	return inbox;
@@ -93,6 +96,12 @@ save_contents(RowBuffer *buffer)
 	buffer->saved = saved;
 }
 
+static void
+pack_rows(void *log, FlowChunk *part, const FlowBatch *rows)
+{
+	flow_chunk_pack(log, part, rows, rows->ncolumns, NULL);
+}
+
 /* Writes the buffered rows as a chunk, with the watermark that is declared after them. */
 static void
 write_chunk(RowBuffer *buffer, bool closing, TimestampTz declared)
@@ -106,7 +115,8 @@ write_chunk(RowBuffer *buffer, bool closing, TimestampTz declared)
 
 	chunk.watermark = declared;
 	if (batch != NULL)
-		flow_chunk_pack(contents->inbox->log, &chunk, batch, batch->desc->natts, NULL);
+		flow_chunk_slice(contents->inbox->log, &chunk, batch, NULL, pack_rows,
+						 contents->inbox->log);
 	if (closing)
 		chunk.spilled = PointerGetDatum(construct_array(
 			&buffer->tickets[contents->nclosed], contents->nspilled - contents->nclosed, INT8OID,
@@ -175,7 +185,7 @@ flow_inbox_add(const FlowInboxLog *inbox, const Datum *values, const bool *nulls
 
 	save_contents(buffer);
 	if (contents->batch != NULL &&
-		(contents->inbox != inbox || flow_batch_is_full(contents->batch)))
+		(contents->inbox != inbox || flow_log_batch_is_full(inbox->log, contents->batch)))
 		write_chunk(buffer, false, FLOW_TIME_MIN);
 	if (contents->batch == NULL)
 	{

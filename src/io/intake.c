@@ -26,6 +26,7 @@
 #include "io/inbox.h"
 #include "io/intake.h"
 #include "miscadmin.h"
+#include "store/slice.h"
 #include "utils/array.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -133,8 +134,7 @@ write_joined(Inlet *inlet)
 	if (batch == NULL)
 		return;
 
-	flow_chunk_pack(source->log, &chunk, batch, source->row_desc->natts, source->stored_columns);
-	flow_source_pack_results(source, &chunk, batch);
+	flow_source_pack(source, &chunk, batch);
 	chunk.arrival = DatumGetTimestampTz(inlet->arrivals[batch->nrows - 1]);
 	if (DatumGetTimestampTz(inlet->arrivals[0]) != chunk.arrival)
 		chunk.arrivals = flow_pack_times(inlet->arrivals, batch->nrows);
@@ -148,7 +148,7 @@ write_joined(Inlet *inlet)
 
 /* Adds a transaction that is one small chunk.  "epoch_context" keeps the rows. */
 static void
-join_transaction(Inlet *inlet, TimestampTz arrival, MemoryContext epoch_context)
+join_transaction(Inlet *inlet, Snapshot snapshot, TimestampTz arrival, MemoryContext epoch_context)
 {
 	FlowSource *source = inlet->source;
 	int natts = source->timed_desc->natts;
@@ -182,13 +182,13 @@ join_transaction(Inlet *inlet, TimestampTz arrival, MemoryContext epoch_context)
 		flow_batch_append(inlet->joined, values, nulls);
 		inlet->arrivals[first + row] = TimestampTzGetDatum(arrival);
 	}
-	flow_log_delete(source->log, &inlet->next);
+	flow_log_delete(source->log, snapshot, &inlet->next);
 
 	if (flow_batch_is_full(inlet->joined))
 		write_joined(inlet);
 }
 
-/* A batch with a chunk's event times and flags, for which it unpacks no more than it must. */
+/* A batch with a part's event times and flags, for which it unpacks no more than it must. */
 static FlowBatch *
 unpack_event_times(const FlowSource *source, const FlowChunk *chunk)
 {
@@ -203,22 +203,69 @@ unpack_event_times(const FlowSource *source, const FlowChunk *chunk)
 	return batch;
 }
 
-static void
-move_chunk(FlowSource *source, FlowChunk *chunk, TimestampTz arrival, TimestampTz unread_from)
+static TimestampTz
+least_event_time(const FlowSource *source, Snapshot snapshot, FlowChunk *chunk)
 {
-	if ((flow_source_is_timed(source) || source->skip_if != NULL) && chunk->nrows > 0)
-	{
-		FlowBatch *batch = unpack_event_times(source, chunk);
-		Datum *watermarks = palloc(chunk->nrows * sizeof(Datum));
+	TimestampTz least = FLOW_TIME_MAX;
+	ListCell *cell;
 
-		flow_source_pack_results(source, chunk, batch);
-		if (flow_source_is_timed(source))
+	foreach(cell, flow_chunk_parts(source->log, snapshot, chunk, FLOW_ALL_KEYS))
+	{
+		FlowBatch *batch = unpack_event_times(source, lfirst(cell));
+
+		flow_time_lower(&least, flow_least_time(flow_source_times(source, batch), batch->nrows));
+	}
+	return least;
+}
+
+/* Gives a chunk's rows their event times, flags and watermarks.  The caller stores the header. */
+static void
+stamp_rows(FlowSource *source, Snapshot snapshot, FlowChunk *chunk, TimestampTz arrival,
+		   TimestampTz unread_from)
+{
+	List *parts = flow_chunk_parts(source->log, snapshot, chunk, FLOW_ALL_KEYS);
+	FlowVector times = {palloc(chunk->nrows * sizeof(Datum)), palloc(chunk->nrows * sizeof(bool))};
+	Datum *watermarks = palloc(chunk->nrows * sizeof(Datum));
+	ListCell *cell;
+
+	foreach(cell, parts)
+	{
+		FlowBatch *batch = unpack_event_times(source, lfirst(cell));
+		const int *offsets = flow_part_offsets(lfirst(cell));
+
+		flow_source_pack_results(source, lfirst(cell), batch);
+		for (int row = 0; row < batch->nrows; row++)
 		{
-			flow_watermark_rows(&source->status.time, flow_source_times(source, batch),
-								chunk->nrows, arrival, unread_from, watermarks);
-			chunk->watermarks = flow_pack_times(watermarks, chunk->nrows);
+			times.values[offsets[row]] = flow_source_times(source, batch)->values[row];
+			times.nulls[offsets[row]] = flow_source_times(source, batch)->nulls[row];
 		}
 	}
+	if (flow_source_is_timed(source))
+		flow_watermark_rows(&source->status.time, &times, chunk->nrows, arrival, unread_from,
+							watermarks);
+
+	foreach(cell, parts)
+	{
+		FlowChunk *part = lfirst(cell);
+		const int *offsets = flow_part_offsets(part);
+
+		if (flow_source_is_timed(source))
+		{
+			for (int row = 0; row < part->nrows; row++)
+				times.values[row] = watermarks[offsets[row]];
+			part->watermarks = flow_pack_times(times.values, part->nrows);
+		}
+		if (part != chunk)
+			flow_log_update(source->log, part);
+	}
+}
+
+static void
+move_chunk(FlowSource *source, Snapshot snapshot, FlowChunk *chunk, TimestampTz arrival,
+		   TimestampTz unread_from)
+{
+	if ((flow_source_is_timed(source) || source->skip_if != NULL) && chunk->nrows > 0)
+		stamp_rows(source, snapshot, chunk, arrival, unread_from);
 	if (flow_source_is_timed(source))
 		flow_time_raise(&source->status.time.watermark, chunk->watermark);
 
@@ -267,11 +314,8 @@ move_transaction(Inlet *inlet, Snapshot snapshot, TimestampTz arrival)
 		FlowChunk chunk = i == nspilled ? inlet->next : fetch_spilled(source, snapshot, tickets[i]);
 
 		unread_from[i - 1] = unread_from[i];
-		if (flow_source_is_timed(source) && chunk.nrows > 0)
-			flow_time_lower(
-				&unread_from[i - 1],
-				flow_least_time(flow_source_times(source, unpack_event_times(source, &chunk)),
-								chunk.nrows));
+		if (flow_source_is_timed(source))
+			flow_time_lower(&unread_from[i - 1], least_event_time(source, snapshot, &chunk));
 		MemoryContextReset(scratch);
 	}
 
@@ -280,7 +324,7 @@ move_transaction(Inlet *inlet, Snapshot snapshot, TimestampTz arrival)
 		FlowChunk chunk = i == nspilled ? inlet->next : fetch_spilled(source, snapshot, tickets[i]);
 
 		note_rows(source, &chunk, arrival);
-		move_chunk(source, &chunk, arrival, unread_from[i]);
+		move_chunk(source, snapshot, &chunk, arrival, unread_from[i]);
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(caller);
@@ -350,7 +394,7 @@ empty_inboxes(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
 			inlet->next.nrows < JOIN_BELOW)
 		{
 			note_rows(inlet->source, &inlet->next, arrival);
-			join_transaction(inlet, arrival, epoch_context);
+			join_transaction(inlet, snapshot, arrival, epoch_context);
 		}
 		else
 		{

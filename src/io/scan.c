@@ -12,19 +12,21 @@
 #include "access/heapam.h"
 #include "access/parallel.h"
 #include "access/xact.h"
+#include "base/compat.h"
 #include "base/expression.h"
 #include "io/scan.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/bufmgr.h"
 #include "storage/proc.h"
+#include "store/slice.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#define RANGE_BLOCKS 256
+#define RANGE_BLOCKS 512
 
 /* Holds what a worker packs while the leader is busy with a range of its own. */
-#define QUEUE_SIZE ((Size) 2 * 1024 * 1024)
+#define QUEUE_SIZE ((Size) 4 * 1024 * 1024)
 
 #define KEY_SHARED 1
 #define KEY_QUEUES 2
@@ -50,6 +52,7 @@ typedef struct Scanner
 {
 	SharedScan *shared;
 	FlowLog *log;
+	const int *stored_columns; /* of the heap being read */
 	FlowChunkCallback callback;
 	void *arg;
 	List *queues; /* the leader's, of workers that are still sending */
@@ -88,7 +91,10 @@ receive_chunks(Scanner *scanner)
 			FlowChunk chunk;
 
 			flow_chunk_from_tuple(scanner->log, &tuple, &chunk);
-			scanner->callback(scanner->arg, &chunk, data);
+			if (chunk.position >= FLOW_FIRST_SLICE)
+				flow_log_insert(scanner->log, &chunk);
+			else
+				scanner->callback(scanner->arg, &chunk, data);
 			received = true;
 		}
 		if (result == SHM_MQ_DETACHED)
@@ -98,7 +104,17 @@ receive_chunks(Scanner *scanner)
 }
 
 static void
-finish_batch(Scanner *scanner, FlowBatch *batch, const int *stored_columns, int64 sequence)
+pack_rows(void *arg, FlowChunk *part, const FlowBatch *rows)
+{
+	const Scanner *scanner = arg;
+	char *time_column = NameStr(scanner->shared->time_column);
+
+	part->time_column = time_column[0] != '\0' ? time_column : NULL;
+	flow_chunk_pack(scanner->log, part, rows, rows->ncolumns, scanner->stored_columns);
+}
+
+static void
+finish_batch(Scanner *scanner, FlowBatch *batch, int64 sequence)
 {
 	char *time_column = NameStr(scanner->shared->time_column);
 	MemoryContext caller = MemoryContextSwitchTo(batch->context);
@@ -107,12 +123,9 @@ finish_batch(Scanner *scanner, FlowBatch *batch, const int *stored_columns, int6
 	FlowChunkNote note;
 
 	if (time_column[0] != '\0')
-	{
-		chunk.time_column = time_column;
 		times = &batch->columns[flow_require_column(batch->desc, time_column)];
-	}
 	note = flow_chunk_note(times, batch->nrows, scanner->shared->arrival, sequence);
-	flow_chunk_pack(scanner->log, &chunk, batch, batch->desc->natts, stored_columns);
+	flow_chunk_slice(scanner->log, &chunk, batch, scanner->stored_columns, pack_rows, scanner);
 	scanner->callback(scanner->arg, &chunk, &note);
 	receive_chunks(scanner);
 
@@ -121,7 +134,7 @@ finish_batch(Scanner *scanner, FlowBatch *batch, const int *stored_columns, int6
 }
 
 static void
-scan_range(Scanner *scanner, TableScanDesc scan, const int *stored_columns, int64 sequence)
+scan_range(Scanner *scanner, TableScanDesc scan, int64 sequence)
 {
 	TupleDesc desc = RelationGetDescr(scan->rs_rd);
 	Datum values[MaxHeapAttributeNumber];
@@ -133,19 +146,19 @@ scan_range(Scanner *scanner, TableScanDesc scan, const int *stored_columns, int6
 	{
 		heap_deform_tuple(tuple, desc, values, nulls);
 		for (int i = 0; i < desc->natts; i++)
-			nulls[i] |= stored_columns[i] < 0;
+			nulls[i] |= scanner->stored_columns[i] < 0;
 
 		if (batch == NULL)
 			batch = flow_batch_create(CurrentMemoryContext, desc, 0);
 		flow_batch_append(batch, values, nulls);
-		if (flow_batch_is_full(batch))
+		if (flow_scan_batch_is_full(batch))
 		{
-			finish_batch(scanner, batch, stored_columns, sequence++);
+			finish_batch(scanner, batch, sequence++);
 			batch = NULL;
 		}
 	}
 	if (batch != NULL)
-		finish_batch(scanner, batch, stored_columns, sequence);
+		finish_batch(scanner, batch, sequence);
 }
 
 /* Ranges are numbered through all the heaps. */
@@ -161,16 +174,17 @@ scan_ranges(Scanner *scanner)
 		BlockNumber nblocks = shared->heaps[i].nblocks;
 		uint64 end_range = first_range + ((uint64) nblocks + RANGE_BLOCKS - 1) / RANGE_BLOCKS;
 		Relation rel = table_open(shared->heaps[i].relid, AccessShareLock);
-		int *stored_columns = flow_log_match_columns(scanner->log, RelationGetDescr(rel));
+
 		TableScanDesc scan = table_beginscan_strat(rel, GetActiveSnapshot(), 0, NULL, true, false);
 
+		scanner->stored_columns = flow_log_match_columns(scanner->log, RelationGetDescr(rel));
 		for (; range < end_range; range = pg_atomic_fetch_add_u64(&shared->next_range, 1))
 		{
 			BlockNumber start = (BlockNumber) (range - first_range) * RANGE_BLOCKS;
 
 			table_rescan(scan, NULL);
 			heap_setscanlimits(scan, start, Min(RANGE_BLOCKS, nblocks - start));
-			scan_range(scanner, scan, stored_columns, (int64) (range << 24));
+			scan_range(scanner, scan, (int64) (range << 24));
 		}
 		table_endscan(scan);
 		table_close(rel, NoLock);
@@ -191,7 +205,10 @@ send_chunk(void *arg, FlowChunk *chunk, const FlowChunkNote *note)
 	HeapTuple tuple = flow_chunk_to_tuple(sender->log, chunk);
 	shm_mq_iovec parts[] = {{(const char *) note, sizeof(FlowChunkNote)},
 							{(const char *) tuple->t_data, tuple->t_len}};
+	ListCell *cell;
 
+	foreach(cell, chunk->unstored)
+		send_chunk(sender, lfirst(cell), note);
 	if (shm_mq_sendv(sender->queue, parts, lengthof(parts), false, true) != SHM_MQ_SUCCESS)
 		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED), errmsg("the backfill was abandoned"));
 }
@@ -208,6 +225,8 @@ flow_scan_worker_main(dsm_segment *segment, shm_toc *toc)
 	shm_mq_set_sender(queue, MyProc);
 	sender.queue = shm_mq_attach(queue, segment, NULL);
 	sender.log = scanner.log = flow_log_open(scanner.shared->source, AccessShareLock);
+	flow_log_load_slicing(scanner.log);
+	flow_keep_freed_memory();
 	scan_ranges(&scanner);
 	shm_mq_detach(sender.queue);
 }

@@ -27,4 +27,11 @@ extern void flow_scan_heaps(const FlowSource *source, List *heaps, TimestampTz a
 							int nworkers, FlowChunkCallback callback, void *arg);
 extern PGDLLEXPORT void flow_scan_worker_main(dsm_segment *segment, shm_toc *toc);
 
+/* A backfill's chunks suit the most slices, so that its ids do not depend on partitions. */
+static inline bool
+flow_scan_batch_is_full(const FlowBatch *batch)
+{
+	return batch->nrows >= 4 * FLOW_BATCH_ROWS || batch->bytes >= 4 * FLOW_BATCH_BYTES;
+}
+
 #endif /* FLOW_SCAN_H */

@@ -12,6 +12,7 @@
 #include "data/pack.h"
 #include "io/source.h"
 #include "nodes/nodeFuncs.h"
+#include "store/slice.h"
 #include "utils/lsyscache.h"
 
 /* A timestamp is read as UTC, so its column serves as it is. */
@@ -54,6 +55,7 @@ flow_source_create(const FlowPipeline *pipeline, const FlowRecord *part, FlowWat
 															 : ACL_SELECT);
 	source->row_desc = flow_watch_row_type(watches, flow_plan_type(plan, "row_type"));
 	source->log = flow_log_open(source->id, RowExclusiveLock);
+	flow_log_load_slicing(source->log);
 	flow_watch_relation(watches, source->log->relid, RowExclusiveLock, ACL_NO_RIGHTS);
 	source->stored_columns = flow_log_match_columns(source->log, source->row_desc);
 	source->skip_if = flow_parse_condition(flow_plan_text(plan, "skip_if"), source->row_desc);
@@ -178,6 +180,16 @@ flow_source_pack_results(const FlowSource *source, FlowChunk *chunk, const FlowB
 	chunk->flags = flow_pack_flags(batch, source->row_desc->natts + 1);
 	if (source->time_expr != NULL)
 		chunk->event_times = flow_pack_column(batch, source->row_desc->natts);
+}
+
+/* A FlowPacker, for a batch that flow_source_evaluate() has been through. */
+void
+flow_source_pack(void *arg, FlowChunk *part, const FlowBatch *rows)
+{
+	const FlowSource *source = arg;
+
+	flow_chunk_pack(source->log, part, rows, source->row_desc->natts, source->stored_columns);
+	flow_source_pack_results(source, part, rows);
 }
 
 /* Gives a chunk the source's next position.  "stored" means that it is in the inbox. */

@@ -79,6 +79,7 @@ extern void flow_source_store(FlowSource *source);
 extern void flow_source_evaluate(const FlowSource *source, FlowBatch *batch);
 extern void flow_source_pack_results(const FlowSource *source, FlowChunk *chunk,
 									 const FlowBatch *batch);
+extern void flow_source_pack(void *arg, FlowChunk *part, const FlowBatch *rows);
 extern void flow_source_append(FlowSource *source, FlowChunk *chunk, bool stored);
 
 #endif /* FLOW_SOURCE_H */

@@ -18,6 +18,7 @@
 #include "base/signal.h"
 #include "data/pack.h"
 #include "io/stream.h"
+#include "store/slice.h"
 #include "utils/memutils.h"
 
 typedef struct StreamWriter
@@ -71,6 +72,21 @@ stage_last(StreamWriter *stream)
 }
 
 static void
+pack_messages(void *arg, FlowChunk *part, const FlowBatch *rows)
+{
+	const StreamWriter *stream = arg;
+
+	flow_chunk_pack(stream->log, part, rows, stream->ncolumns, stream->stored_columns);
+	part->event_times = flow_pack_column(rows, flow_field_column(rows, FLOW_FIELD_EVENT_TIME));
+	part->arrivals = flow_pack_column(rows, flow_field_column(rows, FLOW_FIELD_ARRIVAL));
+	part->flags = flow_pack_flags(rows, flow_field_column(rows, FLOW_FIELD_FLAGS));
+	if (stream->writer.times_rows)
+		part->watermarks = flow_pack_column(rows, flow_field_column(rows, FLOW_FIELD_WATERMARK));
+	part->origins = flow_pack_column(rows, flow_field_column(rows, FLOW_FIELD_ORIGIN));
+	part->paths = flow_pack_column(rows, flow_field_column(rows, FLOW_FIELD_PATH));
+}
+
+static void
 stream_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 {
 	StreamWriter *stream = (StreamWriter *) writer;
@@ -86,14 +102,7 @@ stream_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 
 	caller = MemoryContextSwitchTo(stream->last_context);
 	*chunk = flow_chunk_empty();
-	flow_chunk_pack(stream->log, chunk, batch, stream->ncolumns, stream->stored_columns);
-	chunk->event_times = flow_pack_column(batch, flow_field_column(batch, FLOW_FIELD_EVENT_TIME));
-	chunk->arrivals = flow_pack_column(batch, flow_field_column(batch, FLOW_FIELD_ARRIVAL));
-	chunk->flags = flow_pack_flags(batch, flow_field_column(batch, FLOW_FIELD_FLAGS));
-	if (writer->times_rows)
-		chunk->watermarks = flow_pack_column(batch, flow_field_column(batch, FLOW_FIELD_WATERMARK));
-	chunk->origins = flow_pack_column(batch, flow_field_column(batch, FLOW_FIELD_ORIGIN));
-	chunk->paths = flow_pack_column(batch, flow_field_column(batch, FLOW_FIELD_PATH));
+	flow_chunk_slice(stream->log, chunk, batch, stream->stored_columns, pack_messages, stream);
 	MemoryContextSwitchTo(caller);
 
 	for (int row = 0; row < count; row++)
@@ -200,6 +209,7 @@ flow_stream_writer_create(FlowJob *job, const char *name, TupleDesc row_desc)
 	stream->job = job;
 	stream->id = flow_find_part(job->pipeline, "stream", name).id;
 	stream->log = flow_log_open(stream->id, RowExclusiveLock);
+	flow_log_load_slicing(stream->log);
 	flow_watch_relation(&job->watches, stream->log->relid, RowExclusiveLock, ACL_NO_RIGHTS);
 	stream->ncolumns = row_desc->natts;
 	stream->stored_columns = flow_log_match_columns(stream->log, row_desc);

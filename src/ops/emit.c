@@ -11,10 +11,8 @@
 #define MAX_ID_SUFFIX 1000
 
 static inline void
-add_parent(FlowLineage *lineage, FlowItem *parent)
+add_parent(FlowLineage *lineage, const FlowItem *parent)
 {
-	if (lineage->first == NULL)
-		lineage->first = parent;
 
 	/* A late parent counts only if all are, or one would make a whole batch's rows late. */
 	if (lineage->late && !parent->message.late)
@@ -26,6 +24,7 @@ add_parent(FlowLineage *lineage, FlowItem *parent)
 	lineage->late &= parent->message.late;
 }
 
+/* It gives the row its id. */
 static inline FlowItem *
 first_parent(FlowCall *call, const FlowEmitOptions *options)
 {
@@ -37,7 +36,7 @@ first_parent(FlowCall *call, const FlowEmitOptions *options)
 static inline FlowLineage
 find_lineage(FlowCall *call, const FlowEmitOptions *options)
 {
-	FlowLineage lineage = {NULL, FLOW_TIME_MAX, FLOW_TIME_MAX, FLOW_TIME_MAX, true};
+	FlowLineage lineage = {FLOW_TIME_MAX, FLOW_TIME_MAX, FLOW_TIME_MAX, true};
 
 	if (options->nparents > 0)
 	{
@@ -46,14 +45,14 @@ find_lineage(FlowCall *call, const FlowEmitOptions *options)
 	}
 	else if (call->item != NULL)
 		add_parent(&lineage, call->item);
+	else if (call->has_lineage)
+		return call->lineage;
 	else
 	{
-		/* Once for the call, not for each row. */
-		for (int i = 0; call->lineage.first == NULL && i < call->nitems; i++)
+		for (int i = 0; i < call->nitems; i++)
 			add_parent(&lineage, &call->items[i]);
-		if (call->lineage.first == NULL)
-			call->lineage = lineage;
-		lineage = call->lineage;
+		call->lineage = lineage;
+		call->has_lineage = true;
 	}
 	return lineage;
 }
@@ -94,9 +93,10 @@ build_path(FlowCall *call, FlowItem *parent, const char *suffix, StringInfo path
 
 static void
 add_message(FlowCall *call, FlowOutput *output, const Datum *row, const bool *row_nulls,
-			const FlowLineage *lineage, const char *id_suffix)
+			const FlowLineage *lineage, const FlowEmitOptions *options)
 {
 	FlowStage *stage = call->stage;
+	FlowItem *parent = first_parent(call, options);
 	int ncolumns = output->desc->natts;
 	Datum values[MaxTupleAttributeNumber];
 	bool nulls[MaxTupleAttributeNumber];
@@ -112,9 +112,9 @@ add_message(FlowCall *call, FlowOutput *output, const Datum *row, const bool *ro
 	fields[FLOW_FIELD_POSITION] = fields[FLOW_FIELD_HASH] = 0;
 	fields[FLOW_FIELD_FLAGS] = Int16GetDatum(
 		(lineage->late || lineage->event_time < lineage->on_time_from ? FLOW_FLAG_LATE : 0) |
-		(flow_item_is_backfill(stage, lineage->first) ? FLOW_FLAG_BACKFILL : 0));
+		(flow_item_is_backfill(stage, parent) ? FLOW_FLAG_BACKFILL : 0));
 	fields[FLOW_FIELD_ORIGIN] =
-		Int64GetDatum(build_path(call, lineage->first, id_suffix, &stage->path));
+		Int64GetDatum(build_path(call, parent, options->id_suffix, &stage->path));
 	fields[FLOW_FIELD_PATH] = PointerGetDatum(stage->path.data);
 	flow_outputs_add(stage->outputs, output, call->port->index, values, nulls);
 }
@@ -202,13 +202,13 @@ flow_emit_values(FlowCall *call, FlowOutput *output, TupleDesc desc, const Datum
 	{
 		lineage.on_time_from = flow_generator_time(stage->generator)->watermark;
 		lineage.event_time = flow_generator_observe(stage->generator, output, values, nulls,
-													&lineage.first->message);
+													&first_parent(call, options)->message);
 	}
 
 	if (options->hidden)
 		return;
 	if (output->message_desc != NULL)
-		add_message(call, output, values, nulls, &lineage, options->id_suffix);
+		add_message(call, output, values, nulls, &lineage, options);
 	else
 		add_for_sinks(call, output, values, nulls, options);
 }
@@ -217,15 +217,21 @@ flow_emit_values(FlowCall *call, FlowOutput *output, TupleDesc desc, const Datum
 void
 flow_emit_datum(FlowCall *call, FlowOutput *output, Datum datum, const FlowEmitOptions *options)
 {
-	HeapTupleHeader row = DatumGetHeapTupleHeader(datum);
-	Oid type = HeapTupleHeaderGetTypeId(row);
-	TupleDesc desc = type == output->desc->tdtypeid
-						 ? output->desc
-						 : lookup_rowtype_tupdesc(type, HeapTupleHeaderGetTypMod(row));
+	ExpandedRecordHeader *record = flow_expanded_row(datum);
+	TupleDesc desc = output->desc;
 	Datum values[MaxTupleAttributeNumber];
 	bool nulls[MaxTupleAttributeNumber];
 
-	flow_deform_row(PointerGetDatum(row), desc, values, nulls);
+	if (record == NULL || record->er_typeid != desc->tdtypeid)
+	{
+		HeapTupleHeader row = DatumGetHeapTupleHeader(datum);
+
+		if (HeapTupleHeaderGetTypeId(row) != desc->tdtypeid)
+			desc = lookup_rowtype_tupdesc(HeapTupleHeaderGetTypeId(row),
+										  HeapTupleHeaderGetTypMod(row));
+		datum = PointerGetDatum(row);
+	}
+	flow_deform_row(datum, desc, values, nulls);
 	flow_emit_values(call, output, desc, values, nulls, options);
 	ReleaseTupleDesc(desc);
 }

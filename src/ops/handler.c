@@ -10,6 +10,7 @@
 #include "access/htup_details.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_language.h"
+#include "commands/proclang.h"
 #include "data/convert.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -130,6 +131,7 @@ flow_handler_prepare(const FlowStage *stage, const FlowPort *port)
 			BlessTupleDesc(handler->result_desc);
 		handler->inlined = flow_inline(tuple, handler->result_desc);
 		fmgr_info(port->function, &handler->flinfo);
+		handler->takes_records = form->prolang == get_language_oid("plpgsql", true);
 		handler->econtext = form->proretset ? CreateStandaloneExprContext() : NULL;
 	}
 	else
@@ -205,10 +207,25 @@ flow_handler_take_row(FlowHandler *handler, FlowCall *call, const Datum *values,
 }
 
 static void
+keep_for_next_call(FlowHandler *handler, const FlowStage *stage, Datum state)
+{
+	if (VARATT_IS_EXTERNAL_EXPANDED_RW(DatumGetPointer(state)) &&
+		flow_expanded_row(state)->er_decltypeid == stage->state_desc->tdtypeid)
+	{
+		TransferExpandedObject(state, stage->epoch_context);
+		handler->spare_state = flow_expanded_row(state);
+	}
+}
+
+static void
 take_result(FlowHandler *handler, FlowCall *call, Datum result, bool isnull)
 {
 	if (handler->returns == FLOW_RETURNS_STATE)
+	{
 		flow_handler_store_state(call->stage, call->items->entry, result, isnull);
+		if (handler->takes_records && !isnull)
+			keep_for_next_call(handler, call->stage, result);
+	}
 	else if (handler->returns_value)
 		flow_handler_take_row(handler, call, &result, &isnull);
 	else if (handler->returns == FLOW_RETURNS_ROWS && !isnull)
@@ -289,6 +306,47 @@ items_array(const FlowHandler *handler, const FlowCall *call)
 	return expanded;
 }
 
+/* A record is passed read-write, so it is the function's to change, free or return. */
+static Datum
+message_argument(FlowHandler *handler, const FlowCall *call)
+{
+	const FlowMessage *message = &call->items->message;
+	TupleDesc desc = message->input->row_desc;
+	Datum values[MaxHeapAttributeNumber];
+	bool nulls[MaxHeapAttributeNumber];
+	ExpandedRecordHeader *record;
+
+	if (!handler->takes_records)
+		return item_row(call->stage, call->items);
+
+	if (unlikely(handler->message_model == NULL))
+		handler->message_model =
+			make_expanded_record_from_typeid(desc->tdtypeid, -1, call->stage->epoch_context);
+	record = make_expanded_record_from_exprecord(handler->message_model, CurrentMemoryContext);
+	flow_batch_get_row(message->batch, message->row, desc->natts, values, nulls);
+	expanded_record_set_fields(record, values, nulls, false);
+	return ExpandedRecordGetDatum(record);
+}
+
+static Datum
+state_argument(FlowHandler *handler, const FlowCall *call)
+{
+	const FlowStage *stage = call->stage;
+	FlowEntry *entry = call->items->entry;
+	ExpandedRecordHeader *record = handler->spare_state;
+
+	if (!handler->takes_records)
+		return flow_handler_state_row(stage, entry);
+
+	handler->spare_state = NULL;
+	if (record == NULL)
+		record =
+			make_expanded_record_from_typeid(stage->state_desc->tdtypeid, -1, CurrentMemoryContext);
+	expanded_record_set_fields(record, flow_state_values(stage->store, entry),
+							   flow_state_nulls(stage->store, entry), false);
+	return ExpandedRecordGetDatum(record);
+}
+
 void
 flow_handler_call_sql(FlowHandler *handler, FlowCall *call)
 {
@@ -299,10 +357,9 @@ flow_handler_call_sql(FlowHandler *handler, FlowCall *call)
 	if (OidIsValid(handler->array_type))
 		fcinfo->args[nargs++] = (NullableDatum){items_array(handler, call)};
 	else if (call->port->kind == FLOW_PORT_INPUT)
-		fcinfo->args[nargs++] = (NullableDatum){item_row(call->stage, call->items)};
+		fcinfo->args[nargs++] = (NullableDatum){message_argument(handler, call)};
 	if (handler->returns == FLOW_RETURNS_STATE)
-		fcinfo->args[nargs++] =
-			(NullableDatum){flow_handler_state_row(call->stage, call->items->entry)};
+		fcinfo->args[nargs++] = (NullableDatum){state_argument(handler, call)};
 	InitFunctionCallInfoData(*fcinfo, &handler->flinfo, nargs, DEFAULT_COLLATION_OID, NULL, NULL);
 
 	if (handler->inlined != NULL)

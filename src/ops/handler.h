@@ -26,6 +26,11 @@ struct FlowHandler
 	struct FlowInlined *inlined;
 	FmgrInfo flinfo;
 
+	/* For PL/pgSQL, which would expand a tuple at each call and flatten it again. */
+	bool takes_records;
+	ExpandedRecordHeader *message_model; /* empty, to copy */
+	ExpandedRecordHeader *spare_state;	 /* what the last call returned */
+
 	bool returns_value;	   /* the one column of its rows */
 	TupleDesc result_desc; /* if it returns a row */
 	ExprContext *econtext; /* if it returns a set */

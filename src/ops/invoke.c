@@ -16,7 +16,8 @@
 
 #define MAX_GATHERED 4096
 
-#define SCREENED_FLAGS (FLOW_FLAG_SKIPPED | FLOW_FLAG_UNKEYED | FLOW_FLAG_FAILED_AT_SOURCE)
+#define SCREENED_FLAGS \
+	(FLOW_FLAG_SKIPPED | FLOW_FLAG_UNKEYED | FLOW_FLAG_FAILED_AT_SOURCE | FLOW_FLAG_NULL_IN_KEY)
 
 static void
 call_error_context(void *arg)
@@ -48,7 +49,7 @@ enter_call(FlowStage *stage, FlowPort *port, FlowGranularity granularity, FlowIt
 	call->granularity = granularity;
 	call->items = items;
 	call->nitems = nitems;
-	call->lineage.first = NULL;
+	call->has_lineage = false;
 	call->item = granularity == FLOW_PER_ITEM ? items : NULL;
 	call->keyed = granularity == FLOW_PER_BATCH ? NULL : items;
 
@@ -258,18 +259,24 @@ static inline bool
 needs_screening(const FlowStage *stage, const FlowItem *item)
 {
 	const FlowMessage *message = &item->message;
-	bool unusual = stage->op.skip != NULL || stage->epoch->max_deliveries == 1;
 
-	if (message->input == NULL)
-		return unusual;
-	for (int i = 0; i < stage->key_type->ncolumns; i++)
-		unusual |= message->batch->columns[message->input->row_desc->natts + i].nulls[message->row];
-	return unusual || message->late || message->event_time == FLOW_TIME_MIN ||
-		   flow_message_has_flag(message, SCREENED_FLAGS);
+	return stage->op.skip != NULL || stage->epoch->max_deliveries == 1 ||
+		   (message->input != NULL && (message->late || message->event_time == FLOW_TIME_MIN ||
+									   flow_message_has_flag(message, SCREENED_FLAGS)));
+}
+
+static inline FlowEntry *
+find_entry(FlowStage *stage, const FlowItem *item)
+{
+	Datum values[FLOW_MAX_KEY_COLUMNS];
+	bool nulls[FLOW_MAX_KEY_COLUMNS];
+	FlowKey key = flow_item_key(stage, item, values, nulls);
+
+	return flow_store_find(stage->store, &key);
 }
 
 static inline void
-handle_item(FlowStage *stage, FlowPort *port, FlowItem *item, const FlowKey *key)
+handle_item(FlowStage *stage, FlowPort *port, FlowItem *item)
 {
 	if (unlikely(!OidIsValid(port->function)))
 	{
@@ -283,7 +290,7 @@ handle_item(FlowStage *stage, FlowPort *port, FlowItem *item, const FlowKey *key
 	if (unlikely(port->handler == NULL))
 		prepare_handler(stage, port);
 	if (item->entry == NULL && (stage->is_keyed || port->handler->granularity == FLOW_PER_KEY))
-		item->entry = flow_store_find(stage->store, key);
+		item->entry = find_entry(stage, item);
 
 	if (unlikely(port->handler->granularity != FLOW_PER_ITEM))
 		gather(stage, port, item);
@@ -301,9 +308,7 @@ handle_item(FlowStage *stage, FlowPort *port, FlowItem *item, const FlowKey *key
 void
 flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item)
 {
-	Datum key_values[FLOW_MAX_KEY_COLUMNS];
-	bool key_nulls[FLOW_MAX_KEY_COLUMNS];
-	FlowKey key = flow_item_key(stage, item, key_values, key_nulls);
+
 	MemoryContext caller;
 
 	if (unlikely(stage->gathering != NULL) && stage->gathering != port)
@@ -313,7 +318,7 @@ flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item)
 
 	caller = enter_call(stage, port, FLOW_PER_ITEM, item, 1);
 	if (likely(!needs_screening(stage, item)) || flow_stage_screen(stage, port, item))
-		handle_item(stage, port, item, &key);
+		handle_item(stage, port, item);
 	leave_call(stage, caller);
 
 	if (item->entry != NULL && !item->entry->exists)

@@ -97,8 +97,13 @@ flow_stage_deliver(FlowStage *stage, const FlowMessage *message)
 static void
 operator_deliver(FlowOperator *op, const FlowMessage *message)
 {
-	flow_stage_deliver((FlowStage *) op, message);
-	update_status((FlowStage *) op);
+	FlowStage *stage = (FlowStage *) op;
+
+	if (stage->is_keyed)
+		flow_store_expect(stage->store, DatumGetUInt32(flow_field(
+											message->batch, FLOW_FIELD_HASH)[message->later_row]));
+	flow_stage_deliver(stage, message);
+	update_status(stage);
 }
 
 static void

@@ -22,6 +22,7 @@ typedef struct Binding
 	const char *name;
 	Oid type; /* as the handler has it; InvalidOid where only NULL matters */
 	int column;
+	int in_entry;	/* for a state's column that is a plain Datum, its place there; else -1 */
 	FlowCast *cast; /* applies the column's domain or modifier to a value being set */
 	struct Binding *next;
 } Binding;
@@ -57,6 +58,7 @@ create_binding(const FlowRow *row, const char *name, Oid type, Binding *next)
 	int column = flow_require_column(row->desc, name);
 	Form_pg_attribute attr = TupleDescAttr(row->desc, column);
 	Oid base_type = getBaseType(attr->atttypid);
+	const FlowStore *store = row->call->stage->store;
 	MemoryContext caller;
 	Binding *binding;
 
@@ -69,24 +71,41 @@ create_binding(const FlowRow *row, const char *name, Oid type, Binding *next)
 
 	caller = MemoryContextSwitchTo(row->call->stage->context);
 	binding = palloc(sizeof(Binding));
-	*binding = (Binding){name, type, column, NULL, next};
+	*binding = (Binding){name, type, column, -1, NULL, next};
 	if (OidIsValid(type) && row->kind != FLOW_ROW_MESSAGE)
 		binding->cast = flow_cast_prepare(type, -1, attr);
+	if (row->kind == FLOW_ROW_STATE && attr->attbyval && binding->cast == NULL &&
+		!flow_state_is_key(store, column))
+		binding->in_entry = store->key_type->ncolumns + column;
 	MemoryContextSwitchTo(caller);
+	return binding;
+}
+
+static inline Binding **
+bucket_of(const FlowRow *row, const char *name)
+{
+	return &unconstify(FlowRow *, row)->bindings[(uintptr_t) name % BINDING_BUCKETS];
+}
+
+static inline const Binding *
+find_binding(const FlowRow *row, const char *name, Oid type)
+{
+	const Binding *binding = *bucket_of(row, name);
+
+	while (binding != NULL && unlikely(binding->name != name || binding->type != type))
+		binding = binding->next;
 	return binding;
 }
 
 static inline const Binding *
 bind_column(const FlowRow *row, const char *name, Oid type)
 {
-	Binding **bucket = &unconstify(FlowRow *, row)->bindings[(uintptr_t) name % BINDING_BUCKETS];
+	const Binding *binding = find_binding(row, name, type);
+	Binding **bucket = bucket_of(row, name);
 
-	for (Binding *binding = *bucket; binding != NULL; binding = binding->next)
-	{
-		if (likely(binding->name == name && binding->type == type))
-			return binding;
-	}
-	return *bucket = create_binding(row, name, type, *bucket);
+	if (unlikely(binding == NULL))
+		binding = *bucket = create_binding(row, name, type, *bucket);
+	return binding;
 }
 
 static inline FlowEntry *
@@ -137,8 +156,8 @@ flow_row_is_null(const FlowRow *row, const char *name)
 	return isnull;
 }
 
-Datum
-flow_row_get(const FlowRow *row, const char *name, Oid type)
+static pg_noinline Datum
+get_any_column(const FlowRow *row, const char *name, Oid type)
 {
 	int column = bind_column(row, name, type)->column;
 	bool isnull;
@@ -151,6 +170,24 @@ flow_row_get(const FlowRow *row, const char *name, Oid type)
 
 	/* Setting a state's column frees its old value, which the handler may still hold. */
 	return row->kind == FLOW_ROW_STATE ? copy_value(row, column, value) : value;
+}
+
+/* The commonest cases make no call, and so need no stack frame. */
+Datum
+flow_row_get(const FlowRow *row, const char *name, Oid type)
+{
+	const Binding *binding = find_binding(row, name, type);
+	const FlowItem *item = row->call->item;
+
+	if (likely(binding != NULL && item != NULL))
+	{
+		if (binding->in_entry >= 0 && !item->entry->nulls[binding->in_entry])
+			return item->entry->values[binding->in_entry];
+		if (row->kind == FLOW_ROW_MESSAGE &&
+			!item->message.batch->columns[binding->column].nulls[item->message.row])
+			return item->message.batch->columns[binding->column].values[item->message.row];
+	}
+	return get_any_column(row, name, type);
 }
 
 static inline void
@@ -167,8 +204,8 @@ write_column(FlowRow *row, int column, Datum value, bool isnull)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("a message is read-only"));
 }
 
-void
-flow_row_set(FlowRow *row, const char *name, Oid type, Datum value)
+static pg_noinline void
+set_any_column(FlowRow *row, const char *name, Oid type, Datum value)
 {
 	const Binding *binding = bind_column(row, name, type);
 	bool isnull = false;
@@ -176,6 +213,23 @@ flow_row_set(FlowRow *row, const char *name, Oid type, Datum value)
 	if (unlikely(binding->cast != NULL))
 		value = flow_cast(binding->cast, value, &isnull);
 	write_column(row, binding->column, value, isnull);
+}
+
+void
+flow_row_set(FlowRow *row, const char *name, Oid type, Datum value)
+{
+	const Binding *binding = find_binding(row, name, type);
+	const FlowItem *item = row->call->item;
+
+	/* Once a state has changed, a plain Datum has only to be stored. */
+	if (likely(binding != NULL && item != NULL && binding->in_entry >= 0 && item->entry->exists &&
+			   item->entry->state_changed))
+	{
+		item->entry->values[binding->in_entry] = value;
+		item->entry->nulls[binding->in_entry] = false;
+	}
+	else
+		set_any_column(row, name, type, value);
 }
 
 void

@@ -66,7 +66,7 @@ typedef struct FlowItem
 /* What a row inherits from its parents. */
 typedef struct FlowLineage
 {
-	FlowItem *first; /* gives the id */
+
 	TimestampTz event_time;
 	TimestampTz arrival;
 	TimestampTz on_time_from;
@@ -91,7 +91,8 @@ struct FlowCall
 	int nitems;
 	FlowItem *item;		 /* the current one, or NULL */
 	FlowItem *keyed;	 /* one with the current key, or NULL */
-	FlowLineage lineage; /* from all the items, once "first" is set */
+	FlowLineage lineage; /* from all the items */
+	bool has_lineage;
 
 	/* Applied after the call, so that a subtransaction can take them back. */
 	FlowTimerRequest *requests;

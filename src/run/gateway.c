@@ -17,6 +17,7 @@
 #include "core/epoch.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 
 /* flow.invoke(action, name, args) */
 PG_FUNCTION_INFO_V1(flow_invoke);
@@ -117,5 +118,14 @@ flow_adopt(PG_FUNCTION_ARGS)
 	deleteDependencyRecordsForClass(object.classId, object.objectId, ExtensionRelationId,
 									DEPENDENCY_AUTO);
 	recordDependencyOn(&object, &extension, DEPENDENCY_AUTO);
+	PG_RETURN_VOID();
+}
+
+/* flow.invalidate(relation): has producers describe a log anew, without waiting for them. */
+PG_FUNCTION_INFO_V1(flow_invalidate);
+Datum
+flow_invalidate(PG_FUNCTION_ARGS)
+{
+	CacheInvalidateRelcacheByRelid(PG_GETARG_OID(0));
 	PG_RETURN_VOID();
 }

@@ -390,6 +390,7 @@ flow_worker_main(Datum arg)
 
 	roster_context = AllocSetContextCreate(TopMemoryContext, "flow roster", ALLOCSET_SMALL_SIZES);
 	epoch.notes = AllocSetContextCreate(TopMemoryContext, "flow failure", ALLOCSET_SMALL_SIZES);
+	flow_keep_freed_memory();
 	epoch_timeout = RegisterTimeout(USER_TIMEOUT, end_epoch_soon);
 	take_roster(slot);
 

@@ -38,6 +38,9 @@ enum
 	COL_CONTINUES,
 	COL_IDLE,
 	COL_ENDED,
+	COL_SLICES,
+	COL_SLICING,
+	COL_OFFSETS,
 	HEADER_COLUMNS
 };
 
@@ -74,7 +77,8 @@ flow_log_open(int32 source, LOCKMODE lockmode)
 				errmsg("table \"flow.log_%d\" does not exist", source),
 				errhint("Call flow.reset_pipeline() or flow.drop_pipeline()."));
 
-	log = palloc(sizeof(FlowLog));
+	log = palloc0(sizeof(FlowLog));
+	log->id = source;
 	log->relid = RelationGetRelid(rel);
 	log->index = flow_primary_key_index(rel);
 	log->table_desc = CreateTupleDescCopy(RelationGetDescr(rel));
@@ -208,6 +212,9 @@ flow_chunk_to_tuple(const FlowLog *log, const FlowChunk *chunk)
 	values[COL_CONTINUES] = BoolGetDatum(chunk->continues);
 	values[COL_IDLE] = BoolGetDatum(chunk->idle);
 	values[COL_ENDED] = BoolGetDatum(chunk->ended);
+	values[COL_SLICES] = chunk->slices;
+	values[COL_SLICING] = Int32GetDatum(chunk->slicing);
+	values[COL_OFFSETS] = chunk->offsets;
 	if (chunk->arrays != NULL)
 		memcpy(&values[HEADER_COLUMNS], chunk->arrays, (natts - HEADER_COLUMNS) * sizeof(Datum));
 
@@ -215,6 +222,7 @@ flow_chunk_to_tuple(const FlowLog *log, const FlowChunk *chunk)
 		nulls[i] = values[i] == 0 &&
 				   (i >= HEADER_COLUMNS || TupleDescAttr(log->table_desc, i)->attlen == -1);
 	nulls[COL_UNREAD_FROM] = !chunk->backfill;
+	nulls[COL_SLICING] = chunk->slices == 0;
 
 	return heap_form_tuple(log->table_desc, values, nulls);
 }
@@ -250,6 +258,9 @@ flow_chunk_from_tuple(const FlowLog *log, HeapTuple tuple, FlowChunk *chunk)
 		.continues = DatumGetBool(values[COL_CONTINUES]),
 		.idle = DatumGetBool(values[COL_IDLE]),
 		.ended = DatumGetBool(values[COL_ENDED]),
+		.slices = values[COL_SLICES],
+		.slicing = DatumGetInt32(values[COL_SLICING]),
+		.offsets = values[COL_OFFSETS],
 		.arrays = &values[HEADER_COLUMNS],
 		.tid = tuple->t_self,
 	};

@@ -15,6 +15,7 @@
 
 #include "access/detoast.h"
 #include "miscadmin.h"
+#include "port/atomics.h"
 #include "store/state.h"
 #include "store/timers.h"
 #include "utils/datum.h"
@@ -45,6 +46,7 @@ entry_has_key(const FlowKeyType *type, const void *stored, const FlowKey *key)
 #define SH_KEY key
 #define SH_HASH_KEY(table, key) ((key)->hash)
 #define SH_EQUAL(table, stored, key) entry_has_key((table)->private_data, stored, key)
+#define SH_FILLFACTOR 0.5 /* each further probe is a mispredicted branch */
 #define SH_STORE_HASH
 #define SH_GET_HASH(table, bucket) ((bucket)->hash)
 #define SH_SCOPE static inline
@@ -121,42 +123,88 @@ flow_store_keep(FlowStore *store, Datum value, Form_pg_attribute attr)
 	return value;
 }
 
+static inline Size
+key_column_size(const FlowStore *store, const FlowKey *key, int column)
+{
+	Form_pg_attribute attr = TupleDescAttr(store->key_type->desc, column);
+
+	return attr->attbyval || key->nulls[column]
+			   ? 0
+			   : datumGetSize(key->values[column], false, attr->attlen);
+}
+
 static FlowEntry *
 create_entry(FlowStore *store, const FlowKey *key)
 {
-	FlowEntry *entry =
-		MemoryContextAlloc(store->cache, offsetof(FlowEntry, values) +
-											 store->nvalues * (sizeof(Datum) + sizeof(bool)));
+	int ncolumns = store->key_type->ncolumns;
+	Size offset =
+		MAXALIGN(offsetof(FlowEntry, values) + store->nvalues * (sizeof(Datum) + sizeof(bool)));
+	Size size = offset;
+	FlowEntry *entry;
 
+	for (int i = 0; i < ncolumns; i++)
+		size += MAXALIGN(key_column_size(store, key, i));
+	entry = MemoryContextAlloc(store->cache, size);
 	*entry = (FlowEntry){.hash = key->hash, .nulls = (bool *) &entry->values[store->nvalues]};
 	ItemPointerSetInvalid(&entry->state_tid);
+
 	for (int i = 0; i < store->nvalues; i++)
 	{
-		entry->nulls[i] = i >= store->key_type->ncolumns || key->nulls[i];
-		entry->values[i] =
-			entry->nulls[i]
-				? 0
-				: flow_store_keep(store, key->values[i], TupleDescAttr(store->key_type->desc, i));
+		entry->nulls[i] = i >= ncolumns || key->nulls[i];
+		entry->values[i] = entry->nulls[i] ? 0 : key->values[i];
+		size = i < ncolumns ? key_column_size(store, key, i) : 0;
+		if (size > 0)
+			entry->values[i] = PointerGetDatum(
+				memcpy((char *) entry + offset, DatumGetPointer(key->values[i]), size));
+		offset += MAXALIGN(size);
 	}
 	return entry;
+}
+
+static pg_noinline FlowEntry *
+load_entry(FlowStore *store, const FlowKey *key)
+{
+	FlowEntry *entry = create_entry(store, key);
+	bool found;
+
+	entries_insert_hash(store->entries, key, key->hash, &found)->entry = entry;
+	if (store->state != NULL)
+		flow_state_load(store, entry);
+	flow_timers_load(store, entry);
+	return entry;
+}
+
+/* Starts fetching an entry, which may be any address, and a hash's bucket into the CPU's cache. */
+void
+flow_store_prefetch(const FlowStore *store, const FlowEntry *entry, uint32 hash)
+{
+	/* Else GCC takes this function to have no effect, and drops its calls. */
+	pg_compiler_barrier();
+	__builtin_prefetch(entry);
+	__builtin_prefetch((const char *) entry + offsetof(FlowEntry, values));
+	__builtin_prefetch((const char *) entry + offsetof(FlowEntry, values) +
+					   store->nvalues * sizeof(Datum));
+	__builtin_prefetch(&store->entries->data[hash & store->entries->sizemask]);
+}
+
+/* A key will soon be looked up.  Its entry is fetched a few calls later, when its bucket has come. */
+void
+flow_store_expect(FlowStore *store, uint32 hash)
+{
+	uint32 *oldest = &store->expected[store->nexpected++ % FLOW_STORE_EXPECTED];
+
+	flow_store_prefetch(store, store->entries->data[*oldest & store->entries->sizemask].entry,
+						hash);
+	*oldest = hash;
 }
 
 /* The key's entry, read from the tables if need be. */
 FlowEntry *
 flow_store_find(FlowStore *store, const FlowKey *key)
 {
-	bool found;
-	Bucket *bucket = entries_insert_hash(store->entries, key, key->hash, &found);
-	FlowEntry *entry;
+	FlowEntry *entry = flow_store_cached(store, key);
 
-	if (likely(found))
-		return bucket->entry;
-
-	entry = bucket->entry = create_entry(store, key);
-	if (store->state != NULL)
-		flow_state_load(store, entry);
-	flow_timers_load(store, entry);
-	return entry;
+	return likely(entry != NULL) ? entry : load_entry(store, key);
 }
 
 /* NULL if the key is not in the cache. */
@@ -187,11 +235,6 @@ flow_store_release(FlowStore *store, FlowEntry *entry)
 		dlist_delete(&entry->dirty);
 	if (store->state != NULL)
 		flow_state_free(store, entry);
-	for (int i = 0; i < store->key_type->ncolumns; i++)
-	{
-		if (!entry->nulls[i] && !TupleDescAttr(store->key_type->desc, i)->attbyval)
-			pfree(DatumGetPointer(entry->values[i]));
-	}
 	pfree(entry);
 }
 

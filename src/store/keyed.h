@@ -14,6 +14,8 @@ typedef struct FlowStateTable FlowStateTable;
 typedef struct FlowTimerTable FlowTimerTable;
 typedef struct FlowKeyTimers FlowKeyTimers;
 
+#define FLOW_STORE_EXPECTED 8
+
 /* All that is known of one key. */
 typedef struct FlowEntry
 {
@@ -26,7 +28,7 @@ typedef struct FlowEntry
 	int last_item;		   /* in the batch being gathered, from 1; while not 0 the entry is kept */
 	FlowKeyTimers *timers; /* one for each timer stream with any, pending or stored */
 
-	/* The key's columns, then the state's.  The NULL flags follow the values. */
+	/* The key's columns, then the state's.  NULL flags follow, then the key's own bytes. */
 	bool *nulls;
 	Datum values[FLEXIBLE_ARRAY_MEMBER];
 } FlowEntry;
@@ -42,6 +44,8 @@ typedef struct FlowStore
 	MemoryContext cache; /* the entries and all they point to */
 	struct entries_hash *entries;
 	dlist_head dirty;
+	uint32 expected[FLOW_STORE_EXPECTED]; /* a ring of hashes whose buckets are on their way */
+	uint32 nexpected;
 
 	/* Valid from flow_store_begin() to flow_store_flush(). */
 	MemoryContext epoch_context;
@@ -51,6 +55,8 @@ typedef struct FlowStore
 
 extern FlowStore *flow_store_create(const FlowKeyType *key_type, FlowKeyRange range);
 extern void flow_store_begin(FlowStore *store, Snapshot snapshot, Size memory_limit);
+extern void flow_store_prefetch(const FlowStore *store, const FlowEntry *entry, uint32 hash);
+extern void flow_store_expect(FlowStore *store, uint32 hash);
 extern FlowEntry *flow_store_find(FlowStore *store, const FlowKey *key);
 extern FlowEntry *flow_store_cached(FlowStore *store, const FlowKey *key);
 extern void flow_store_release(FlowStore *store, FlowEntry *entry);

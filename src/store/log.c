@@ -14,7 +14,10 @@
 #include "catalog/indexing.h"
 #include "miscadmin.h"
 #include "store/log.h"
+#include "store/table.h"
+#include "utils/array.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -102,14 +105,36 @@ flow_inbox_last_ticket(const FlowLog *log)
 }
 
 void
+flow_log_fetch_slice(const FlowLog *log, Snapshot snapshot, int64 position, FlowChunk *slice)
+{
+	if (!flow_log_fetch(log, snapshot, position, slice))
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("table \"flow.%s\" lacks a slice of a chunk", get_rel_name(log->relid)));
+}
+
+/* The greatest position of a slice, committed or not. */
+int64
+flow_log_last_slice(const FlowLog *log)
+{
+	FlowChunk slice = {.position = FLOW_FIRST_SLICE};
+
+	find_first(log, SnapshotAny, FLOW_FIRST_SLICE, PG_INT64_MAX, BackwardScanDirection, &slice);
+	return slice.position;
+}
+
+void
 flow_log_insert(const FlowLog *log, FlowChunk *chunk)
 {
 	Relation rel = table_open(log->relid, RowExclusiveLock);
 	HeapTuple tuple = flow_chunk_to_tuple(log, chunk);
+	ListCell *cell;
 
+	foreach(cell, chunk->unstored)
+		flow_log_insert(log, lfirst(cell));
 	CatalogTupleInsert(rel, tuple);
 	chunk->tid = tuple->t_self;
 	heap_freetuple(tuple);
+	flow_write_behind();
 	table_close(rel, NoLock);
 }
 
@@ -123,11 +148,20 @@ flow_log_update(const FlowLog *log, FlowChunk *chunk)
 	table_close(rel, NoLock);
 }
 
+/* With its slices, which "snapshot" shows. */
 void
-flow_log_delete(const FlowLog *log, FlowChunk *chunk)
+flow_log_delete(const FlowLog *log, Snapshot snapshot, FlowChunk *chunk)
 {
 	Relation rel = table_open(log->relid, RowExclusiveLock);
+	ArrayType *slices = chunk->slices ? DatumGetArrayTypeP(chunk->slices) : NULL;
 
+	for (int i = 0; slices != NULL && i < ARR_DIMS(slices)[0]; i++)
+	{
+		FlowChunk slice;
+
+		flow_log_fetch_slice(log, snapshot, ((int64 *) ARR_DATA_PTR(slices))[i], &slice);
+		CatalogTupleDelete(rel, &slice.tid);
+	}
 	CatalogTupleDelete(rel, &chunk->tid);
 	table_close(rel, NoLock);
 }
@@ -141,7 +175,6 @@ TimestampTz
 flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before, TimestampTz keep_from,
 			  TimestampTz *last_trimmed)
 {
-	Relation rel = table_open(log->relid, RowExclusiveLock);
 	LogScan scan = begin_scan(log, snapshot, 0, before - 1);
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "flow chunk", ALLOCSET_DEFAULT_SIZES);
@@ -160,7 +193,7 @@ flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before, TimestampTz k
 			kept = chunk.arrival;
 		else
 		{
-			CatalogTupleDelete(rel, &chunk.tid);
+			flow_log_delete(log, snapshot, &chunk);
 			if (chunk.nrows > 0)
 				flow_time_raise(last_trimmed, chunk.arrival);
 		}
@@ -169,7 +202,6 @@ flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before, TimestampTz k
 	}
 	MemoryContextDelete(scratch);
 	end_scan(scan);
-	table_close(rel, NoLock);
 	return kept;
 }
 

@@ -11,6 +11,8 @@
  *
  * A chunk takes a position for each row and one more for its mark, at which the
  * header's watermark takes effect.  The next chunk follows with no gap.
+ *
+ * The table also holds slices of chunks (store/slice.c), far beyond those positions.
  */
 #ifndef FLOW_LOG_H
 #define FLOW_LOG_H
@@ -20,6 +22,8 @@
 #include "storage/lockdefs.h"
 #include "utils/snapshot.h"
 #include "utils/timestamp.h"
+
+#define FLOW_FIRST_SLICE (INT64CONST(1) << 62)
 
 /* Arrays are 0 where absent, and may be toasted. */
 typedef struct FlowChunk
@@ -59,17 +63,25 @@ typedef struct FlowChunk
 	bool idle;		/* never had a row, and holds no reader back */
 	bool ended;
 
+	/* A sliced chunk has no arrays but this one, of its slices' positions. */
+	Datum slices;
+	int32 slicing;
+	List *unstored; /* those slices, until it is inserted */
+	Datum offsets;	/* in a slice */
+
 	Datum *arrays; /* one for each data column of the table; NULL if no rows */
 	ItemPointerData tid;
 } FlowChunk;
 
 typedef struct FlowLog
 {
+	int32 id;
 	Oid relid;
 	Oid index;
 	TupleDesc table_desc;
-	TupleDesc stored_desc; /* a row of the data columns' element types */
-	Oid *element_types;	   /* of the arrays; "stored_desc" has their base types */
+	TupleDesc stored_desc;		 /* a row of the data columns' element types */
+	Oid *element_types;			 /* of the arrays; "stored_desc" has their base types */
+	struct FlowSlicing *slicing; /* if a writer has loaded it, and there is one */
 } FlowLog;
 
 static inline int64
@@ -107,12 +119,15 @@ extern bool flow_inbox_next(const FlowLog *log, Snapshot snapshot, TimestampTz a
 extern bool flow_inbox_next_transaction(const FlowLog *log, Snapshot snapshot, TimestampTz after,
 										FlowChunk *chunk);
 extern TimestampTz flow_inbox_last_ticket(const FlowLog *log);
+extern void flow_log_fetch_slice(const FlowLog *log, Snapshot snapshot, int64 position,
+								 FlowChunk *slice);
+extern int64 flow_log_last_slice(const FlowLog *log);
 
 extern void flow_log_insert(const FlowLog *log, FlowChunk *chunk);
 extern void flow_log_stage(const FlowLog *log, FlowChunk *chunk);
 extern FlowChunk flow_log_staged(const FlowLog *log, int64 position);
 extern void flow_log_update(const FlowLog *log, FlowChunk *chunk);
-extern void flow_log_delete(const FlowLog *log, FlowChunk *chunk);
+extern void flow_log_delete(const FlowLog *log, Snapshot snapshot, FlowChunk *chunk);
 extern TimestampTz flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before,
 								 TimestampTz keep_from, TimestampTz *last_trimmed);
 

@@ -122,6 +122,12 @@ flow_state_all_cached(const FlowStore *store)
 	return store->state->all_cached;
 }
 
+bool
+flow_state_is_key(const FlowStore *store, int column)
+{
+	return store->state->columns[column].key_column >= 0;
+}
+
 /* Replaces a column that is not part of the key. */
 static inline void
 put_value(FlowStore *store, FlowEntry *entry, int column, Datum value, bool isnull)
@@ -168,13 +174,12 @@ take_row(FlowStore *store, FlowEntry *entry, const TupleTableSlot *row)
 
 		if (key_column < 0 && !attr->attisdropped)
 			put_value(store, entry, i, row->tts_values[i], row->tts_isnull[i]);
-		else if (key_column >= 0 && store->key_type->columns[key_column].method == FLOW_KEY_GENERIC)
-		{
-			/* Equal keys can be spelled differently, as 1.0 and 1.00 are.  Keep the row's. */
-			if (!attr->attbyval)
-				pfree(DatumGetPointer(entry->values[key_column]));
+
+		/* Equal keys can be spelled differently, as 1.0 and 1.00 are.  Keep the row's. */
+		if (key_column >= 0 && store->key_type->columns[key_column].method == FLOW_KEY_GENERIC &&
+			!datum_image_eq(entry->values[key_column], row->tts_values[i], attr->attbyval,
+							attr->attlen))
 			entry->values[key_column] = flow_store_keep(store, row->tts_values[i], attr);
-		}
 	}
 	entry->exists = true;
 	entry->state_tid = row->tts_tid;

@@ -14,6 +14,7 @@ extern void flow_state_set(FlowStore *store, FlowEntry *entry, int column, Datum
 extern void flow_state_clear(FlowStore *store, FlowEntry *entry);
 extern void flow_state_close(FlowStore *store, FlowEntry *entry);
 
+extern bool flow_state_is_key(const FlowStore *store, int column);
 extern FlowKey flow_state_key(const FlowStore *store, const Datum *row, const bool *row_nulls,
 							  Datum *values, bool *nulls);
 

@@ -11,12 +11,15 @@
 
 #include "access/heapam.h"
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "base/compat.h"
 #include "commands/trigger.h"
 #include "storage/bufmgr.h"
 #include "store/table.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+
+#define WRITE_BEHIND_BYTES ((XLogRecPtr) 1024 * 1024)
 
 FlowIndexProbe *
 flow_probe_begin(Oid relid, Oid index, Snapshot snapshot, int nkeys)
@@ -146,6 +149,19 @@ store_row(TupleTableSlot *row, const Datum *values, const bool *nulls)
 	ExecStoreVirtualTuple(row);
 }
 
+/* Has the WAL writer flush what an epoch has written so far, or its commit would wait for all of it. */
+void
+flow_write_behind(void)
+{
+	static XLogRecPtr requested = InvalidXLogRecPtr;
+
+	if (XactLastRecEnd > requested + WRITE_BEHIND_BYTES)
+	{
+		requested = XactLastRecEnd;
+		XLogSetAsyncXactLSN(requested);
+	}
+}
+
 static void
 insert_gathered(FlowTableWriter *writer)
 {
@@ -165,6 +181,7 @@ insert_gathered(FlowTableWriter *writer)
 		ExecClearTuple(row);
 	}
 	writer->ngathered = 0;
+	flow_write_behind();
 	MemoryContextSwitchTo(caller);
 }
 
@@ -223,6 +240,7 @@ flow_table_write(FlowTableWriter *writer, ItemPointer tid, const Datum *values, 
 	}
 	*tid = row->tts_tid;
 	ExecClearTuple(row);
+	flow_write_behind();
 
 	MemoryContextSwitchTo(caller);
 	ResetPerTupleExprContext(writer->estate);

@@ -50,6 +50,7 @@ extern void flow_table_write(FlowTableWriter *writer, ItemPointer tid, const Dat
 							 const bool *nulls);
 extern void flow_table_writer_end(FlowTableWriter *writer);
 
+extern void flow_write_behind(void);
 extern Oid flow_table_file(Oid relid);
 
 #endif /* FLOW_TABLE_H */

@@ -43,7 +43,7 @@ flow_timers_attach(FlowStore *store, int32 id, FlowWatchList *watches)
 	table->hash_index = flow_find_relation(psprintf("timers_%d_hash", id));
 	table->due_index = flow_find_relation(psprintf("timers_%d_due", id));
 	table->event_index = flow_find_relation(psprintf("timers_%d_event", id));
-	table->queue = flow_timer_queue_create();
+
 	table->clock = FLOW_TIME_MIN;
 	flow_watch_relation(watches, table->relid, RowExclusiveLock, ACL_NO_RIGHTS);
 	store->timer_tables = lappend(store->timer_tables, table);
@@ -79,7 +79,7 @@ flow_timers_restart(FlowStore *store)
 	{
 		FlowTimerTable *table = lfirst(cell);
 
-		pairingheap_reset(table->queue);
+		flow_timers_clear_queue(table);
 		table->horizon = FLOW_TIME_MIN;
 		table->horizon_hash = PG_INT32_MIN;
 	}

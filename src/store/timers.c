@@ -22,10 +22,46 @@ compare_keys(const pairingheap_node *a, const pairingheap_node *b, void *arg)
 	return (left < right) - (left > right);
 }
 
-pairingheap *
-flow_timer_queue_create(void)
+void
+flow_timers_clear_queue(FlowTimerTable *table)
 {
-	return pairingheap_allocate(compare_keys, NULL);
+	dlist_init(&table->line);
+	table->heap = (pairingheap){.ph_compare = compare_keys};
+}
+
+/* The key that is first in the queue, or NULL. */
+static inline FlowKeyTimers *
+queue_top(const FlowTimerTable *table)
+{
+	FlowKeyTimers *in_heap = (FlowKeyTimers *) table->heap.ph_root;
+	FlowKeyTimers *in_line = (FlowKeyTimers *) table->line.head.next;
+
+	if (table->line.head.next == &table->line.head)
+		return in_heap;
+	return in_heap != NULL && in_heap->queued_at < in_line->queued_at ? in_heap : in_line;
+}
+
+static void
+dequeue(FlowKeyTimers *timers)
+{
+	const dlist_head *line = &timers->table->line;
+	const FlowKeyTimers *next;
+
+	if (!timers->is_in_line)
+	{
+		pairingheap_remove(&timers->table->heap, &timers->in_heap);
+		return;
+	}
+
+	/* Its neighbour is likely to fire next, and was last touched long ago. */
+	next = (FlowKeyTimers *) timers->in_line.next;
+	dlist_delete(&timers->in_line);
+	if (&next->in_line != &line->head)
+	{
+		flow_store_prefetch(timers->table->store, next->entry, next->hash);
+		__builtin_prefetch(next->in_line.next);
+		__builtin_prefetch(&((FlowKeyTimers *) next->in_line.next)->one);
+	}
 }
 
 /* Makes room for "count" timers from "first" on. */
@@ -57,6 +93,7 @@ flow_key_timers_create(FlowTimerTable *table, FlowEntry *entry, int count)
 
 	*timers = (FlowKeyTimers){.table = table,
 							  .entry = entry,
+							  .hash = entry->hash,
 							  .next = entry->timers,
 							  .first = &timers->one,
 							  .capacity = 1,
@@ -85,8 +122,15 @@ flow_key_timers_release(FlowKeyTimers *timers)
 void
 flow_key_timers_enqueue(FlowKeyTimers *timers)
 {
+	dlist_head *line = &timers->table->line;
+
 	timers->queued_at = timers->first->at;
-	pairingheap_add(timers->table->queue, &timers->node);
+	timers->is_in_line = dlist_is_empty(line) ||
+						 ((FlowKeyTimers *) dlist_tail_node(line))->queued_at <= timers->queued_at;
+	if (timers->is_in_line)
+		dlist_push_tail(line, &timers->in_line);
+	else
+		pairingheap_add(&timers->table->heap, &timers->in_heap);
 }
 
 /* The index of the first timer that is not before "at". */
@@ -138,7 +182,7 @@ flow_timers_add(FlowTimerTable *table, FlowEntry *entry, FlowTimer timer)
 		flow_key_timers_enqueue(timers);
 	else if (timer.at < timers->queued_at)
 	{
-		pairingheap_remove(table->queue, &timers->node);
+		dequeue(timers);
 		flow_key_timers_enqueue(timers);
 	}
 }
@@ -160,7 +204,7 @@ remove_timers(FlowKeyTimers *timers, int index, int count)
 	if (timers->count == 0)
 	{
 		timers->first = timers->space;
-		pairingheap_remove(timers->table->queue, &timers->node);
+		dequeue(timers);
 		flow_key_timers_release(timers);
 	}
 }
@@ -216,7 +260,7 @@ flow_timers_last(const FlowTimerTable *table, const FlowEntry *entry)
 TimestampTz
 flow_timers_due(const FlowTimerTable *table)
 {
-	const FlowKeyTimers *top = (FlowKeyTimers *) table->queue->ph_root;
+	const FlowKeyTimers *top = queue_top(table);
 
 	return top ? Min(top->queued_at, table->horizon) : table->horizon;
 }
@@ -228,7 +272,7 @@ flow_timers_due(const FlowTimerTable *table)
 FlowEntry *
 flow_timers_first(FlowTimerTable *table, TimestampTz clock, FlowTimer *timer)
 {
-	FlowKeyTimers *top = (FlowKeyTimers *) table->queue->ph_root;
+	FlowKeyTimers *top = queue_top(table);
 
 	table->clock = clock;
 	if (top == NULL || top->queued_at > table->horizon)
@@ -238,7 +282,7 @@ flow_timers_first(FlowTimerTable *table, TimestampTz clock, FlowTimer *timer)
 	}
 	if (top->queued_at < top->first->at)
 	{
-		pairingheap_remove_first(table->queue);
+		dequeue(top);
 		flow_key_timers_enqueue(top);
 		return NULL;
 	}

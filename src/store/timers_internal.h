@@ -12,7 +12,13 @@
 /* One key's timers in one timer stream. */
 struct FlowKeyTimers
 {
-	pairingheap_node node; /* in the queue if "count" is not 0 */
+	/* It is in the queue, as one of these, if "count" is not 0. */
+	union
+	{
+		pairingheap_node in_heap;
+		dlist_node in_line;
+	};
+
 	TimestampTz queued_at; /* at or before the first timer */
 	FlowTimerTable *table;
 	FlowEntry *entry;
@@ -24,6 +30,8 @@ struct FlowKeyTimers
 	FlowTimer *space;
 	FlowTimer one; /* the space for the usual single timer */
 
+	uint32 hash; /* the entry's */
+	bool is_in_line;
 	bool changed;
 	ItemPointerData tid;
 	TimestampTz stored_due;
@@ -38,7 +46,10 @@ struct FlowTimerTable
 	Oid event_index;
 	Oid file;
 
-	pairingheap *queue;
+	/* The queue.  Most timers are later than all before them, and only join the line. */
+	dlist_head line;
+	pairingheap heap;
+
 	TimestampTz horizon; /* FLOW_TIME_MAX when all keys are cached */
 	int32 horizon_hash;
 	TimestampTz clock; /* the latest that timers were taken at */
@@ -67,6 +78,6 @@ extern FlowKeyTimers *flow_key_timers_create(FlowTimerTable *table, FlowEntry *e
 extern void flow_key_timers_enqueue(FlowKeyTimers *timers);
 extern void flow_key_timers_release(FlowKeyTimers *timers);
 extern void flow_timers_read_page(FlowTimerTable *table);
-extern pairingheap *flow_timer_queue_create(void);
+extern void flow_timers_clear_queue(FlowTimerTable *table);
 
 #endif /* FLOW_TIMERS_INTERNAL_H */
