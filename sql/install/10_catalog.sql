@@ -1,5 +1,6 @@
 -- flow's own tables.  Only code that runs as the extension's owner uses them.
 -- Those that are dumped have no foreign keys, as a parallel restore loads them in any order.
+-- src/base/rows.c knows their indexes by name.
 -- Times use the infinities, not NULL, for "none yet" and "never".
 
 CREATE SEQUENCE flow.object_id AS int;
@@ -49,7 +50,7 @@ CREATE TABLE flow.log (
     idle boolean NOT NULL DEFAULT false,
     future_messages bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 50);
-CREATE INDEX ON flow.log (pipeline);
+CREATE INDEX log_pipeline_id_idx ON flow.log (pipeline, id);
 
 -- The arrival of the last row that has been trimmed from a source's log.
 CREATE TABLE flow.trimmed (log int PRIMARY KEY, arrival timestamptz NOT NULL) WITH (fillfactor = 50);
@@ -111,7 +112,7 @@ CREATE TABLE flow.cursor (
     released_position bigint NOT NULL DEFAULT -1,
     PRIMARY KEY (part, partition, log)
 ) WITH (fillfactor = 50);
-CREATE INDEX ON flow.cursor (log);
+CREATE INDEX cursor_log_idx ON flow.cursor (log);
 
 -- A FlowHeadStart.
 CREATE TABLE flow.head_start (
@@ -242,25 +243,15 @@ SELECT p.id, p.name, p.owner, p.spec, p.workers,
        p.until_idle, p.version, p.installed
 FROM flow.pipeline p;
 
--- Each log, with where its readers are, and what the jobs after a source wait for.
+-- Each log, with where its readers are.
 CREATE VIEW flow.log_status AS
-SELECT l.*, p.name, p.kind, p.plan, r.*, w.*
+SELECT l.*, p.name, p.kind, p.plan, r.*
 FROM flow.log l
 JOIN flow.part p USING (id),
 LATERAL (
     SELECT count(*) > 0 AS has_readers,
            coalesce(min(c.position), l.position) AS read_to,
-           coalesce(min(c.replay_from), 0) AS needed_from,
-           coalesce(sum(j.held), 0) > 0 AS has_held,
-           coalesce(min(j.await_clock), 'infinity') AS first_clock_timer
+           coalesce(sum(j.held), 0) > 0 AS has_held
     FROM flow.cursor c JOIN flow.job j USING (part, partition)
     WHERE c.log = l.id
-) r,
-LATERAL (
-    SELECT coalesce(min(j.await_event) FILTER (WHERE j.await_event > l.watermark), 'infinity')
-               AS await_event,
-           coalesce(min(j.await_clock) FILTER (WHERE j.await_clock > l.arrival), 'infinity')
-               AS await_clock
-    FROM flow.feeds f JOIN flow.job j USING (part)
-    WHERE f.log = l.id
-) w;
+) r;

@@ -101,9 +101,9 @@ BEGIN
     FROM flow.part t, flow.trigger_table(t) relation WHERE with_triggers AND relation IS NOT NULL;
 END $$;
 
--- For flow.wait().  A pipeline is "ready" if it can be asked whether it has caught up.
-CREATE FUNCTION flow.wait_status(caller regrole, pipeline_name text, wanted text, OUT id int,
-                                 OUT state text, OUT running boolean, OUT ready boolean, OUT installed bigint)
+-- For flow.wait().
+CREATE FUNCTION flow.wait_status(caller regrole, pipeline_name text, wanted text, OUT id int, OUT state text,
+                                 OUT version bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     p flow.pipeline_status := flow.find_pipeline(caller, pipeline_name);
@@ -114,9 +114,7 @@ BEGIN
     END IF;
     id := p.id;
     state := p.state;
-    running := p.state IN ('working', 'draining', 'pausing');
-    ready := p.state <> 'unknown';
-    installed := p.installed;
+    version := p.version;
 END $$;
 
 CREATE FUNCTION flow.record_failure(pipeline_id int, of_version bigint, task_part int, task_partition int,

@@ -2,7 +2,7 @@
  * catalog.c
  *		SQL on flow's own tables.
  *
- * This is for what happens once per epoch or less.  Statements run as the
+ * Statements run as the
  * extension's owner, so they must not reach code that a user wrote.
  */
 #include "postgres.h"

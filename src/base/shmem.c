@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "base/shmem.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
@@ -76,4 +77,32 @@ flow_next_ticket(TimestampTz above)
 	while (!pg_atomic_compare_exchange_u64(&flow_shared->last_ticket, &last, Max(least, last + 1)))
 		;
 	return (TimestampTz) Max(least, last + 1);
+}
+
+static FlowInboxHint *
+inbox_hint(int32 pipeline)
+{
+	return &flow_shared->inbox_hints[(murmurhash32(MyDatabaseId) + pipeline) % FLOW_INBOX_HINTS];
+}
+
+void
+flow_set_logged_ticket(int32 pipeline, int64 version, TimestampTz ticket)
+{
+	LWLockAcquire(flow_shared->lock, LW_EXCLUSIVE);
+	*inbox_hint(pipeline) = (FlowInboxHint){MyDatabaseId, pipeline, version, ticket};
+	LWLockRelease(flow_shared->lock);
+}
+
+/* Up to this ticket the pipeline's inboxes have only dead rows.  0 if that is not known. */
+TimestampTz
+flow_logged_ticket(int32 pipeline, int64 version)
+{
+	FlowInboxHint hint;
+
+	LWLockAcquire(flow_shared->lock, LW_SHARED);
+	hint = *inbox_hint(pipeline);
+	LWLockRelease(flow_shared->lock);
+	return hint.database == MyDatabaseId && hint.pipeline == pipeline && hint.version == version
+			   ? hint.ticket
+			   : 0;
 }

@@ -17,6 +17,7 @@
 #define FLOW_MAX_REQUESTS 64
 #define FLOW_STATE_COUNTERS 4096
 #define FLOW_MAX_BUCKETS 1024
+#define FLOW_INBOX_HINTS 256
 
 /* Signals share channels by hash; a collision only causes a needless look. */
 typedef struct FlowChannel
@@ -61,6 +62,15 @@ typedef struct FlowBucket
 	double token_us; /* the rate that this assumes */
 } FlowBucket;
 
+/* One version of a pipeline has logged all transactions up to a ticket.  Others may overwrite this. */
+typedef struct FlowInboxHint
+{
+	Oid database;
+	int32 pipeline;
+	int64 version;
+	TimestampTz ticket;
+} FlowInboxHint;
+
 typedef struct FlowShared
 {
 	pg_atomic_uint64 last_ticket;
@@ -77,6 +87,7 @@ typedef struct FlowShared
 	int nrequests; /* beyond FLOW_MAX_REQUESTS: every database */
 	Oid requests[FLOW_MAX_REQUESTS];
 	FlowSlot slots[FLOW_MAX_WORKERS];
+	FlowInboxHint inbox_hints[FLOW_INBOX_HINTS];
 } FlowShared;
 
 extern FlowShared *flow_shared;
@@ -86,5 +97,7 @@ extern int flow_my_slot;
 
 extern void flow_shmem_install(void);
 extern TimestampTz flow_next_ticket(TimestampTz above);
+extern void flow_set_logged_ticket(int32 pipeline, int64 version, TimestampTz ticket);
+extern TimestampTz flow_logged_ticket(int32 pipeline, int64 version);
 
 #endif /* FLOW_SHMEM_H */

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "base/catalog.h"
+#include "base/rows.h"
 #include "core/cursor.h"
 
 static FlowPlace
@@ -118,16 +119,16 @@ flow_cursor_store(FlowCursor *cursor)
 	if (!cursor->changed)
 		return false;
 
-	flow_sql(
-		"UPDATE flow.cursor SET position = $4, replay_from = $5, releasing = $6, released_time = $7,"
-		" released_origin = $8, released_path = $9, released_position = $10"
-		" WHERE part = $1 AND partition = $2 AND log = $3",
-		flow_arg_int32(cursor->part), flow_arg_int32(cursor->partition),
-		flow_arg_int32(cursor->log), flow_arg_int64(cursor->position),
-		flow_arg_int64(cursor->replay_from), flow_arg_bool(cursor->releasing),
-		flow_arg_time(released->time), flow_arg_int64(released->origin),
-		(FlowArg){TEXTOID, PointerGetDatum(released->path), released->path == NULL},
-		flow_arg_int64(released->position));
+	flow_rows_update(
+		"cursor_pkey", FLOW_INDEX_KEY(cursor->part, cursor->partition, cursor->log),
+		FLOW_CHANGES(
+			{"position", flow_arg_int64(cursor->position)},
+			{"replay_from", flow_arg_int64(cursor->replay_from)},
+			{"releasing", flow_arg_bool(cursor->releasing)},
+			{"released_time", flow_arg_time(released->time)},
+			{"released_origin", flow_arg_int64(released->origin)},
+			{"released_path", {TEXTOID, PointerGetDatum(released->path), released->path == NULL}},
+			{"released_position", flow_arg_int64(released->position)}));
 	drop_head_starts(cursor);
 	cursor->changed = false;
 	return true;

@@ -8,8 +8,8 @@
  */
 #include "postgres.h"
 
-#include "base/catalog.h"
 #include "base/role.h"
+#include "base/rows.h"
 #include "base/signal.h"
 #include "core/job.h"
 #include "miscadmin.h"
@@ -185,12 +185,14 @@ store_progress(FlowJob *job, FlowEpoch *epoch, bool done)
 	if (!epoch->progressed)
 		return;
 
-	flow_sql(
-		"UPDATE flow.job SET epoch = epoch + 1, watermark = $3, await_event = $4,"
-		" await_clock = $5, held = $6, done = $7, system = $8 WHERE part = $1 AND partition = $2",
-		flow_arg_int32(job->part), flow_arg_int32(job->partition), flow_arg_time(status.watermark),
-		flow_arg_time(status.await_event), flow_arg_time(status.await_clock),
-		flow_arg_int64(status.held), flow_arg_bool(status.done), flow_arg_time(status.system));
+	flow_rows_update("job_pkey", FLOW_INDEX_KEY(job->part, job->partition),
+					 FLOW_CHANGES({"epoch", flow_arg_int64(++job->epoch)},
+								  {"watermark", flow_arg_time(status.watermark)},
+								  {"system", flow_arg_time(status.system)},
+								  {"await_event", flow_arg_time(status.await_event)},
+								  {"await_clock", flow_arg_time(status.await_clock)},
+								  {"held", flow_arg_int64(status.held)},
+								  {"done", flow_arg_bool(status.done)}));
 	job->stored = status;
 
 	/* The intake moves a silent source's clocks only for a job that waits for them. */

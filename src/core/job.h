@@ -27,6 +27,7 @@ typedef struct FlowJob
 	const FlowPipeline *pipeline;
 	int32 part;
 	int32 partition;
+	int64 epoch; /* if flow.job has another, some other process has run it since */
 
 	char *search_path;
 	bool follows_clock;		/* a source before it can move its watermark with no rows */

@@ -7,16 +7,16 @@
 #include "postgres.h"
 
 #include "base/plan.h"
+#include "base/rows.h"
 #include "core/watermark.h"
 
 /* A row that is further ahead of its arrival comes from a wrong clock. */
 #define MAX_AHEAD USECS_PER_MINUTE
 
-/* "status" is a row of flow.log_status. */
+/* From the source's row of flow.log, and its plan. */
 FlowSourceTime
-flow_source_time_read(const FlowRecord *status)
+flow_source_time_read(const FlowRecord *status, const Jsonb *plan)
 {
-	Jsonb *plan = flow_record_jsonb(status, "plan");
 
 	return (FlowSourceTime){
 		.has_event_time = flow_plan_text(plan, "event_time") != NULL,
@@ -35,12 +35,13 @@ flow_source_time_read(const FlowRecord *status)
 void
 flow_source_time_store(int32 source, const FlowSourceTime *time)
 {
-	flow_sql("UPDATE flow.log SET watermark = $2, newest = $3, behind = $4, greatest = $5,"
-			 " quiet_since = $6, idle = $7, future_messages = $8 WHERE id = $1",
-			 flow_arg_int32(source), flow_arg_time(time->watermark), flow_arg_time(time->newest),
-			 flow_arg_int64(time->behind), flow_arg_time(time->greatest),
-			 flow_arg_time(time->quiet_since), flow_arg_bool(time->idle),
-			 flow_arg_int64(time->future_messages));
+	flow_rows_update(
+		"log_pkey", FLOW_INDEX_KEY(source),
+		FLOW_CHANGES(
+			{"watermark", flow_arg_time(time->watermark)}, {"newest", flow_arg_time(time->newest)},
+			{"behind", flow_arg_int64(time->behind)}, {"greatest", flow_arg_time(time->greatest)},
+			{"quiet_since", flow_arg_time(time->quiet_since)}, {"idle", flow_arg_bool(time->idle)},
+			{"future_messages", flow_arg_int64(time->future_messages)}));
 }
 
 /* The least valid time in a vector, or FLOW_TIME_MAX. */

@@ -25,7 +25,7 @@ typedef struct FlowSourceTime
 	int64 future_messages;
 } FlowSourceTime;
 
-extern FlowSourceTime flow_source_time_read(const FlowRecord *status);
+extern FlowSourceTime flow_source_time_read(const FlowRecord *status, const Jsonb *plan);
 extern void flow_source_time_store(int32 source, const FlowSourceTime *time);
 
 extern TimestampTz flow_least_time(const FlowVector *times, int nrows);

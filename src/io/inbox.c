@@ -64,7 +64,7 @@ flow_inbox_open(int32 source, int32 pipeline)
 	flow_log_load_slicing(inbox->log);
 
 	/* The clock may be behind the one that wrote this backlog. */
-	flow_next_ticket(flow_inbox_last_ticket(inbox->log));
+	flow_next_ticket(flow_inbox_last_ticket(inbox->log, SnapshotAny, 0));
 	return inbox;
 }
 

@@ -19,6 +19,7 @@
 #include "access/xact.h"
 #include "base/expression.h"
 #include "base/role.h"
+#include "base/shmem.h"
 #include "base/signal.h"
 #include "data/message.h"
 #include "data/pack.h"
@@ -497,7 +498,7 @@ rescan_if_due(FlowSource *source, FlowEpoch *epoch)
 static void
 load_sources(FlowIntake *intake)
 {
-	List *statuses = flow_log_statuses(intake->pipeline->id, "source");
+	List *statuses = flow_log_statuses(intake->pipeline->id, true);
 
 	intake->arrival = FLOW_TIME_MIN;
 	intake->last_inlet = NULL;
@@ -506,7 +507,7 @@ load_sources(FlowIntake *intake)
 		Inlet *inlet = &intake->inlets[i];
 
 		inlet->source->status = flow_source_status(list_nth(statuses, i));
-		inlet->source->new_messages = 0;
+
 		inlet->source->changed = false;
 		if (inlet->source->status.arrival > intake->arrival)
 		{
@@ -573,6 +574,8 @@ flow_intake_epoch(FlowIntake *intake, FlowEpoch *epoch)
 	{
 		Snapshot snapshot;
 
+		/* The epoch that found "done" has committed, or this intake would be gone. */
+		flow_set_logged_ticket(intake->pipeline->id, intake->pipeline->version, intake->done);
 		load_sources(intake);
 		snapshot = flow_epoch_begin(&intake->watches);
 		outcome = take_in(intake, epoch, snapshot);

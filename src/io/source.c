@@ -6,6 +6,7 @@
 
 #include "base/expression.h"
 #include "base/role.h"
+#include "base/rows.h"
 #include "base/signal.h"
 #include "data/compute.h"
 #include "data/message.h"
@@ -69,32 +70,22 @@ flow_source_create(const FlowPipeline *pipeline, const FlowRecord *part, FlowWat
 	return source;
 }
 
-/* Records of a pipeline's logs, in the order of their ids.  "kind" may be NULL for all. */
-List *
-flow_log_statuses(int32 pipeline, const char *kind)
-{
-	return flow_sql(
-		"SELECT * FROM flow.log_status WHERE pipeline = $1 AND kind = coalesce($2, kind) ORDER BY id",
-		flow_arg_int32(pipeline), flow_arg_text(kind));
-}
-
 FlowSourceStatus
-flow_source_status(const FlowRecord *record)
+flow_source_status(const FlowLogStatus *log)
 {
-	Jsonb *plan = flow_record_jsonb(record, "plan");
-
 	return (FlowSourceStatus){
-		.opened = flow_record_bool(record, "opened"),
-		.ended = flow_record_bool(record, "ended"),
-		.position = flow_record_int64(record, "position"),
-		.is_read = flow_record_int64(record, "read_to") >= flow_record_int64(record, "position"),
-		.arrival = flow_record_time(record, "arrival"),
-		.scanned_at = flow_record_time(record, "scanned_at"),
-		.time = flow_source_time_read(record),
-		.await_event = flow_record_time(record, "await_event"),
-		.await_clock = flow_record_time(record, "await_clock"),
-		.rescan_every = flow_plan_int(plan, "rescan_every"),
-		.max_drift = flow_plan_int(plan, "max_drift"),
+		.opened = flow_record_bool(log->row, "opened"),
+		.ended = flow_record_bool(log->row, "ended"),
+		.position = log->position,
+		.messages = flow_record_int64(log->row, "messages"),
+		.is_read = log->read_to >= log->position,
+		.arrival = flow_record_time(log->row, "arrival"),
+		.scanned_at = flow_record_time(log->row, "scanned_at"),
+		.time = flow_source_time_read(log->row, log->plan),
+		.await_event = log->await_event,
+		.await_clock = log->await_clock,
+		.rescan_every = flow_plan_int(log->plan, "rescan_every"),
+		.max_drift = flow_plan_int(log->plan, "max_drift"),
 	};
 }
 
@@ -129,12 +120,13 @@ flow_source_store(FlowSource *source)
 {
 	const FlowSourceStatus *status = &source->status;
 
-	flow_sql(
-		"UPDATE flow.log SET opened = true, ended = $2, position = $3, arrival = $4, scanned_at = $5,"
-		" messages = messages + $6 WHERE id = $1",
-		flow_arg_int32(source->id), flow_arg_bool(status->ended), flow_arg_int64(status->position),
-		flow_arg_time(status->arrival), flow_arg_time(status->scanned_at),
-		flow_arg_int64(source->new_messages));
+	flow_rows_update("log_pkey", FLOW_INDEX_KEY(source->id),
+					 FLOW_CHANGES({"opened", flow_arg_bool(true)},
+								  {"ended", flow_arg_bool(status->ended)},
+								  {"position", flow_arg_int64(status->position)},
+								  {"messages", flow_arg_int64(status->messages)},
+								  {"arrival", flow_arg_time(status->arrival)},
+								  {"scanned_at", flow_arg_time(status->scanned_at)}));
 	if (!source->timed_by_handler || !status->opened)
 		flow_source_time_store(source->id, &status->time);
 	flow_signal_at_commit(FLOW_SIGNAL_LOG, source->id);
@@ -224,6 +216,6 @@ flow_source_append(FlowSource *source, FlowChunk *chunk, bool stored)
 	status->position = flow_chunk_mark(chunk) + 1;
 	status->is_read = false;
 	flow_time_raise(&status->arrival, chunk->arrival);
-	source->new_messages += chunk->nrows;
+	status->messages += chunk->nrows;
 	source->changed = true;
 }

@@ -8,15 +8,17 @@
 #include "base/plan.h"
 #include "base/watch.h"
 #include "core/watermark.h"
+#include "io/status.h"
 #include "store/log.h"
 
-/* What flow.log_status says of a source. */
+/* What a FlowLogStatus says of a source. */
 typedef struct FlowSourceStatus
 {
 	bool opened;
 	bool ended;
 	int64 position; /* of the next chunk */
-	bool is_read;	/* to that position, by all its readers */
+	int64 messages;
+	bool is_read; /* to its end, by all its readers */
 	TimestampTz arrival;
 	TimestampTz scanned_at;
 	FlowSourceTime time;
@@ -55,7 +57,7 @@ typedef struct FlowSource
 	TupleDesc timed_desc; /* the stream's columns, the event time and the flags */
 
 	FlowSourceStatus status;
-	int64 new_messages;
+
 	bool changed;
 } FlowSource;
 
@@ -68,8 +70,7 @@ flow_source_is_timed(const FlowSource *source)
 #define flow_source_times(source, batch) (&(batch)->columns[(source)->row_desc->natts])
 #define flow_source_flags(source, batch) ((batch)->columns[(source)->row_desc->natts + 1].values)
 
-extern List *flow_log_statuses(int32 pipeline, const char *kind);
-extern FlowSourceStatus flow_source_status(const FlowRecord *record);
+extern FlowSourceStatus flow_source_status(const FlowLogStatus *log);
 extern TimestampTz flow_source_drift_limit(const FlowSourceStatus *source, List *all);
 extern TimestampTz flow_source_next_tick(const FlowSourceStatus *status, TimestampTz awaited);
 

@@ -36,12 +36,14 @@ FlowGenerator *
 flow_generator_create(FlowStage *stage, const Jsonb *plan)
 {
 	FlowGenerator *generator = palloc0(sizeof(FlowGenerator));
+	FlowRecord *status;
 	ListCell *cell;
 
 	generator->stage = stage;
 	generator->source = stage->ports[0].input->cursor.log;
-	generator->time = flow_source_time_read(flow_sql_first(
-		"SELECT * FROM flow.log_status WHERE id = $1", flow_arg_int32(generator->source)));
+	status = flow_sql_first("SELECT * FROM flow.log_status WHERE id = $1",
+							flow_arg_int32(generator->source));
+	generator->time = flow_source_time_read(status, flow_record_jsonb(status, "plan"));
 
 	foreach(cell, stage->outputs->outputs)
 	{

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "base/catalog.h"
 #include "base/settings.h"
 #include "ops/handler.h"
 #include "ops/stage.h"
@@ -290,48 +289,6 @@ operator_flush(FlowOperator *op)
 {
 	flow_stage_flush((FlowStage *) op);
 	update_status((FlowStage *) op);
-}
-
-static void
-store_tally(const FlowStage *stage, const FlowPort *port, const char *output, FlowTally *tally)
-{
-	bool own = output[0] == '\0';
-
-	if (tally->messages == 0)
-		return;
-	flow_sql(
-		"INSERT INTO flow.tally AS t VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"
-		" ON CONFLICT (part, partition, input, output) DO UPDATE SET messages = t.messages + $6,"
-		" bytes = t.bytes + $7, late = t.late + $8, skipped = t.skipped + $9,"
-		" dead_letters = t.dead_letters + $10",
-		flow_arg_int32(stage->part), flow_arg_int32(stage->job->partition),
-		flow_arg_text(port->name), flow_arg_text(output),
-		flow_arg_text(port->kind == FLOW_PORT_INPUT	   ? "message"
-					  : port->kind == FLOW_PORT_VISITS ? "visit"
-					  : port == stage->expiry		   ? "expiry"
-													   : "timer"),
-		flow_arg_int64(tally->messages), flow_arg_int64(tally->bytes),
-		flow_arg_int64(own ? port->late : 0), flow_arg_int64(own ? port->skipped : 0),
-		flow_arg_int64(own ? port->dead_letters : 0));
-	*tally = (FlowTally){0};
-}
-
-void
-flow_stage_store_tallies(FlowStage *stage)
-{
-	for (FlowPort *port = stage->ports; port < stage->ports + stage->nports; port++)
-	{
-		ListCell *cell;
-
-		store_tally(stage, port, "", &port->received);
-		port->late = port->skipped = port->dead_letters = 0;
-		foreach(cell, stage->outputs->outputs)
-		{
-			FlowOutput *output = lfirst(cell);
-
-			store_tally(stage, port, output->stream, &output->sent[port->index]);
-		}
-	}
 }
 
 /* How far this partition's share of an output has come: no further than what it depends on. */

@@ -202,6 +202,8 @@ extern void flow_stage_make_operator(FlowStage *stage);
 extern void flow_stage_begin(FlowStage *stage, FlowEpoch *epoch);
 extern void flow_stage_deliver(FlowStage *stage, const FlowMessage *message);
 extern void flow_stage_flush(FlowStage *stage);
+
+/* tally.c */
 extern void flow_stage_store_tallies(FlowStage *stage);
 
 /* swift.c */

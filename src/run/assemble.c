@@ -128,6 +128,7 @@ flow_assemble_job(const FlowPipeline *pipeline, int32 id, int32 partition)
 	job->search_path = flow_plan_text(part.plan, "search_path");
 	job->follows_clock = flow_plan_bool(part.plan, "follows_clock");
 	job->throttle = flow_throttle_create(pipeline, flow_plan_text(part.plan, "throttler"), 0);
+	job->epoch = flow_record_int64(row, "epoch");
 	job->stored = (FlowJobStatus){
 		.watermark = flow_record_time(row, "watermark"),
 		.await_event = flow_record_time(row, "await_event"),

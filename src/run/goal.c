@@ -12,6 +12,7 @@
  */
 #include "postgres.h"
 
+#include "base/shmem.h"
 #include "io/source.h"
 #include "run/goal.h"
 #include "utils/snapmgr.h"
@@ -27,8 +28,10 @@ typedef struct LogGoal
 struct FlowGoal
 {
 	int32 pipeline;
+	int64 version;
 	TimestampTz moment;
 	int rounds_left;
+	bool ended;	 /* all the logs had, at the last look */
 	bool logged; /* the round's first phase is over */
 	int nlogs;
 	LogGoal logs[FLEXIBLE_ARRAY_MEMBER];
@@ -37,33 +40,40 @@ struct FlowGoal
 static void
 begin_round(FlowGoal *goal)
 {
+	TimestampTz logged = flow_logged_ticket(goal->pipeline, goal->version);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+
 	goal->logged = false;
 	goal->rounds_left--;
 	for (LogGoal *log = goal->logs; log < goal->logs + goal->nlogs; log++)
 		log->ticket =
-			log->is_source ? flow_inbox_last_ticket(flow_log_open(log->id, AccessShareLock)) : 0;
+			log->is_source
+				? flow_inbox_last_ticket(flow_log_open(log->id, AccessShareLock), snapshot, logged)
+				: 0;
+	UnregisterSnapshot(snapshot);
 }
 
 /* The moment is now.  The goal holds for as long as the pipeline has the same logs. */
 FlowGoal *
-flow_goal_create(int32 pipeline)
+flow_goal_create(int32 pipeline, int64 version)
 {
-	List *records = flow_log_statuses(pipeline, NULL);
-	FlowGoal *goal = palloc0(offsetof(FlowGoal, logs) + list_length(records) * sizeof(LogGoal));
+	List *logs = flow_log_statuses(pipeline, false);
+	FlowGoal *goal = palloc0(offsetof(FlowGoal, logs) + list_length(logs) * sizeof(LogGoal));
 	int nsources = 0;
 	int depth = 0;
 
 	goal->pipeline = pipeline;
+	goal->version = version;
 	goal->moment = GetCurrentTimestamp();
-	goal->nlogs = list_length(records);
+	goal->nlogs = list_length(logs);
 	for (int i = 0; i < goal->nlogs; i++)
 	{
-		const FlowRecord *record = list_nth(records, i);
+		const FlowLogStatus *log = list_nth(logs, i);
 
-		goal->logs[i].id = flow_record_int32(record, "id");
-		goal->logs[i].is_source = strcmp(flow_record_text(record, "kind"), "source") == 0;
+		goal->logs[i].id = log->id;
+		goal->logs[i].is_source = log->is_source;
 		nsources += goal->logs[i].is_source;
-		depth = Max(depth, (int) flow_plan_int(flow_record_jsonb(record, "plan"), "depth"));
+		depth = Max(depth, (int) flow_plan_int(log->plan, "depth"));
 	}
 	goal->rounds_left = (nsources + 1) * (depth + 1);
 	begin_round(goal);
@@ -80,12 +90,13 @@ owes_chunk(const FlowGoal *goal, const FlowSourceStatus *status)
 }
 
 static bool
-inbox_is_logged(const LogGoal *log)
+inbox_is_logged(const FlowGoal *goal, const LogGoal *log)
 {
+	TimestampTz after = flow_logged_ticket(goal->pipeline, goal->version);
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	FlowChunk first;
-	bool logged = !flow_inbox_next_transaction(flow_log_open(log->id, AccessShareLock), snapshot, 0,
-											   &first) ||
+	bool logged = !flow_inbox_next_transaction(flow_log_open(log->id, AccessShareLock), snapshot,
+											   after, &first) ||
 				  flow_chunk_ticket(&first) > log->ticket;
 
 	UnregisterSnapshot(snapshot);
@@ -94,7 +105,7 @@ inbox_is_logged(const LogGoal *log)
 
 /* The FlowSourceStatus of each log; NULL for one that is not a source. */
 static List *
-source_statuses(const FlowGoal *goal, List *records)
+source_statuses(const FlowGoal *goal, List *logs)
 {
 	List *statuses = NIL;
 
@@ -104,17 +115,17 @@ source_statuses(const FlowGoal *goal, List *records)
 			goal->logs[i].is_source ? palloc(sizeof(FlowSourceStatus)) : NULL;
 
 		if (status != NULL)
-			*status = flow_source_status(list_nth(records, i));
+			*status = flow_source_status(list_nth(logs, i));
 		statuses = lappend(statuses, status);
 	}
 	return statuses;
 }
 
-/* "waiting" has the sources whose inboxes were not yet logged before "records" were read. */
+/* "waiting" has the sources whose inboxes were not yet logged before "logs" were read. */
 static bool
-note_positions(FlowGoal *goal, List *records, const Bitmapset *waiting)
+note_positions(FlowGoal *goal, List *logs, const Bitmapset *waiting)
 {
-	List *statuses = source_statuses(goal, records);
+	List *statuses = source_statuses(goal, logs);
 	List *sources = list_difference_ptr(statuses, list_make1(NULL));
 
 	for (int i = 0; i < goal->nlogs; i++)
@@ -125,38 +136,38 @@ note_positions(FlowGoal *goal, List *records, const Bitmapset *waiting)
 		if (status != NULL && status->time.watermark <= flow_source_drift_limit(status, sources) &&
 			(bms_is_member(i, waiting) || owes_chunk(goal, status)))
 			return false;
-		goal->logs[i].position = flow_record_int64(list_nth(records, i), "position");
+		goal->logs[i].position = ((FlowLogStatus *) list_nth(logs, i))->position;
 	}
 	return true;
 }
 
 static bool
-readers_have_passed(const FlowGoal *goal, List *records)
+readers_have_passed(const FlowGoal *goal, List *logs)
 {
 	for (int i = 0; i < goal->nlogs; i++)
 	{
-		const FlowRecord *record = list_nth(records, i);
+		const FlowLogStatus *log = list_nth(logs, i);
 
-		if (flow_record_int64(record, "read_to") < goal->logs[i].position ||
-			flow_record_time(record, "first_clock_timer") <= goal->moment)
+		if (log->read_to < goal->logs[i].position || log->first_clock_timer <= goal->moment)
 			return false;
 	}
 	return true;
 }
 
 static bool
-needs_another_round(const FlowGoal *goal, List *records)
+needs_another_round(const FlowGoal *goal, List *logs)
 {
 	for (int i = 0; i < goal->nlogs; i++)
 	{
-		const FlowRecord *record = list_nth(records, i);
-		Jsonb *plan = flow_record_jsonb(record, "plan");
-		FlowSourceStatus status = flow_source_status(record);
+		const FlowLogStatus *log = list_nth(logs, i);
+
+		FlowSourceStatus status = flow_source_status(log);
 
 		if (!goal->logs[i].is_source ? !status.is_read : owes_chunk(goal, &status))
 			return true;
-		if (flow_plan_bool(plan, "fed_by_sink") || status.max_drift > 0 ||
-			status.rescan_every > 0 || (flow_plan_bool(plan, "follows_clock") && !status.is_read))
+		if (flow_plan_bool(log->plan, "fed_by_sink") || status.max_drift > 0 ||
+			status.rescan_every > 0 ||
+			(flow_plan_bool(log->plan, "follows_clock") && !status.is_read))
 			return true;
 	}
 	return false;
@@ -169,23 +180,33 @@ flow_goal_reached(FlowGoal *goal)
 	for (;;)
 	{
 		Bitmapset *waiting = NULL;
-		List *records;
+		List *logs;
 
 		/* The inboxes first: a chunk that has left them is in the logs read next. */
 		for (int i = 0; !goal->logged && i < goal->nlogs; i++)
 		{
-			if (goal->logs[i].ticket != 0 && !inbox_is_logged(&goal->logs[i]))
+			if (goal->logs[i].ticket != 0 && !inbox_is_logged(goal, &goal->logs[i]))
 				waiting = bms_add_member(waiting, i);
 		}
-		records = flow_log_statuses(goal->pipeline, NULL);
-		if (list_length(records) != goal->nlogs)
+		logs = flow_log_statuses(goal->pipeline, false);
+		if (list_length(logs) != goal->nlogs)
 			return false;
 
-		goal->logged = goal->logged || note_positions(goal, records, waiting);
-		if (!goal->logged || !readers_have_passed(goal, records))
+		goal->ended = true;
+		for (int i = 0; i < goal->nlogs; i++)
+			goal->ended &= flow_record_bool(((FlowLogStatus *) list_nth(logs, i))->row, "ended");
+		goal->logged = goal->logged || note_positions(goal, logs, waiting);
+		if (!goal->logged || !readers_have_passed(goal, logs))
 			return false;
-		if (goal->rounds_left <= 0 || !needs_another_round(goal, records))
+		if (goal->rounds_left <= 0 || !needs_another_round(goal, logs))
 			return true;
 		begin_round(goal);
 	}
+}
+
+/* Once it is reached: is that the end of all input? */
+bool
+flow_goal_is_end(const FlowGoal *goal)
+{
+	return goal->ended;
 }

@@ -40,7 +40,7 @@ flow_keeper_create(const FlowPipeline *pipeline)
 	keeper->state = flow_record_text(row, "state");
 	keeper->finite = flow_record_bool(row, "finite");
 	if (flow_record_bool(row, "until_idle"))
-		keeper->goal = flow_goal_create(pipeline->id);
+		keeper->goal = flow_goal_create(pipeline->id, pipeline->version);
 	return keeper;
 }
 
@@ -61,10 +61,11 @@ flow_trim_logs(int32 pipeline, TimestampTz now)
 	TimestampTz next = FLOW_TIME_MAX;
 	ListCell *cell;
 
-	foreach(cell, flow_log_statuses(pipeline, NULL))
+	foreach(cell, flow_log_statuses(pipeline, false))
 	{
-		int32 id = flow_record_int32(lfirst(cell), "id");
-		int64 retention = flow_plan_int(flow_record_jsonb(lfirst(cell), "plan"), "retention");
+		const FlowLogStatus *log = lfirst(cell);
+		int32 id = log->id;
+		int64 retention = flow_plan_int(log->plan, "retention");
 		TimestampTz trimmed = FLOW_TIME_MIN;
 		TimestampTz kept;
 		Snapshot snapshot;
@@ -73,15 +74,13 @@ flow_trim_logs(int32 pipeline, TimestampTz now)
 										RowExclusiveLock))
 			continue;
 		snapshot = RegisterSnapshot(GetLatestSnapshot());
-		kept = flow_log_trim(flow_log_open(id, RowExclusiveLock), snapshot,
-							 flow_record_int64(lfirst(cell), "needed_from"),
+		kept = flow_log_trim(flow_log_open(id, RowExclusiveLock), snapshot, log->needed_from,
 							 retention > 0 ? flow_time_minus(now, retention) : FLOW_TIME_MAX,
 							 &trimmed);
 		UnregisterSnapshot(snapshot);
 
 		flow_time_lower(&next, flow_time_plus(kept, retention + TRIM_SPACING));
-		if (trimmed != FLOW_TIME_MIN &&
-			strcmp(flow_record_text(lfirst(cell), "kind"), "source") == 0)
+		if (trimmed != FLOW_TIME_MIN && log->is_source)
 			flow_sql(
 				"INSERT INTO flow.trimmed AS t VALUES ($1, $2) ON CONFLICT (log) DO UPDATE SET arrival = $2",
 				flow_arg_int32(id), flow_arg_time(trimmed));

@@ -10,6 +10,7 @@
 
 #include "base/lock.h"
 #include "base/role.h"
+#include "base/rows.h"
 #include "base/settings.h"
 #include "base/signal.h"
 #include "io/intake.h"
@@ -133,7 +134,7 @@ assemble(FlowTask *task, const FlowEpoch *epoch)
 	AtEOXact_GUC(false, guc_level);
 }
 
-/* "status" is the record that run_epoch() read. */
+/* "status" is its row of flow.job. */
 static FlowOutcome
 run_job(FlowTask *task, FlowEpoch *epoch, const FlowRecord *status)
 {
@@ -144,7 +145,7 @@ run_job(FlowTask *task, FlowEpoch *epoch, const FlowRecord *status)
 
 	op->skip = no_skip ? NULL : TextDatumGetCString(skip);
 	outcome = flow_job_epoch(task->job, epoch);
-	task->next_epoch += epoch->progressed;
+
 	if (!no_skip && outcome <= FLOW_MORE && (op->skip == NULL || outcome == FLOW_IDLE))
 		flow_sql("UPDATE flow.job SET skip = NULL WHERE part = $1 AND partition = $2",
 				 flow_arg_int32(task->part), flow_arg_int32(task->partition));
@@ -161,7 +162,8 @@ take_lease(const FlowTask *task, bool wait)
 static FlowOutcome
 run_epoch(FlowTask *task, FlowEpoch *epoch)
 {
-	FlowRecord *status;
+	FlowRecord *pipeline;
+	FlowRecord *status = NULL;
 	FlowOutcome outcome;
 
 	if (!take_lease(task, epoch->in_session))
@@ -169,30 +171,31 @@ run_epoch(FlowTask *task, FlowEpoch *epoch)
 	if (!OidIsValid(flow_find_relation("pipeline")))
 		return FLOW_STALE;
 
-	status = flow_sql_first(
-		"SELECT coalesce(j.epoch, 0) AS epoch, j.skip, EXISTS (SELECT FROM flow.failure f"
-		" WHERE f.pipeline = $1 AND f.part = $3 AND f.partition = $4) AS failed"
-		" FROM flow.pipeline p LEFT JOIN flow.job j ON j.part = $3 AND j.partition = $4"
-		" WHERE p.id = $1 AND p.version = $2",
-		flow_arg_int32(task->pipeline->id), flow_arg_int64(task->pipeline->version),
-		flow_arg_int32(task->part), flow_arg_int32(task->partition));
-	if (status == NULL)
+	pipeline = flow_rows_first(NULL, "pipeline_pkey", FLOW_INDEX_KEY(task->pipeline->id));
+	if (pipeline == NULL || flow_record_int64(pipeline, "version") != task->pipeline->version)
 		return FLOW_STALE;
 
-	if (task->next_epoch != flow_record_int64(status, "epoch"))
-		flow_task_discard(task);
-	task->next_epoch = flow_record_int64(status, "epoch");
+	if (task->kind == FLOW_TASK_JOB)
+	{
+		status = flow_rows_first(NULL, "job_pkey", FLOW_INDEX_KEY(task->part, task->partition));
+		if (status == NULL)
+			return FLOW_STALE;
+		if (task->job != NULL && task->job->epoch != flow_record_int64(status, "epoch"))
+			flow_task_discard(task);
+	}
 	if (task->context == NULL)
 		assemble(task, epoch);
 
-	if (task->kind == FLOW_TASK_JOB)
+	if (status != NULL)
 		outcome = run_job(task, epoch, status);
 	else if (task->kind == FLOW_TASK_INTAKE)
 		outcome = flow_intake_epoch(task->intake, epoch);
 	else
 		outcome = flow_keeper_epoch(task->keeper, epoch);
 
-	if (flow_record_bool(status, "failed") && (outcome == FLOW_IDLE || epoch->deliveries > 0))
+	if ((outcome == FLOW_IDLE || epoch->deliveries > 0) &&
+		flow_rows(NULL, "failure_pkey",
+				  FLOW_INDEX_KEY(task->pipeline->id, task->part, task->partition)) != NIL)
 		flow_sql("DELETE FROM flow.failure WHERE pipeline = $1 AND part = $2 AND partition = $3",
 				 flow_arg_int32(task->pipeline->id), flow_arg_int32(task->part),
 				 flow_arg_int32(task->partition));

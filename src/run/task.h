@@ -35,7 +35,6 @@ typedef struct FlowTask
 		struct FlowIntake *intake;
 		struct FlowKeeper *keeper;
 	};
-	int64 next_epoch; /* flow.job.epoch, if no other process has run the job */
 } FlowTask;
 
 extern FlowPipeline *flow_pipeline_from_record(const FlowRecord *record);

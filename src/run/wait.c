@@ -5,7 +5,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "base/catalog.h"
+#include "base/rows.h"
+
 #include "base/settings.h"
 #include "base/signal.h"
 #include "base/time.h"
@@ -25,8 +26,14 @@ typedef struct Wait
 	char *state; /* or NULL, to catch up */
 	TimestampTz began;
 	MemoryContext context;
+
+	/* As of the pipeline's version. */
 	int32 pipeline;
-	int64 spec_version; /* that "goal" is for */
+	int64 version;
+	char *current_state;
+	FlowListener progress;
+
+	int64 installed; /* that "goal" is for */
 	FlowGoal *goal;
 } Wait;
 
@@ -64,37 +71,63 @@ raise_failure(Wait *wait)
 }
 
 static bool
-has_caught_up(Wait *wait, const FlowRecord *status)
+has_caught_up(Wait *wait, int64 installed)
 {
-	if (wait->goal == NULL || wait->spec_version != flow_record_int64(status, "installed"))
+	if (wait->goal == NULL || wait->installed != installed)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(wait->context);
 
-		wait->goal = flow_goal_create(wait->pipeline);
-		wait->spec_version = flow_record_int64(status, "installed");
+		wait->goal = flow_goal_create(wait->pipeline, wait->version);
+		wait->installed = installed;
 		MemoryContextSwitchTo(caller);
 	}
 	return flow_goal_reached(wait->goal);
 }
 
+/*
+ * The pipeline's row.  The first time, and after any change, this checks the caller's
+ * rights and reads the state.  It listens before it reads, so no change is missed.
+ */
+static FlowRecord *
+find_pipeline(Wait *wait)
+{
+	for (;;)
+	{
+		FlowRecord *row = wait->current_state ? flow_rows_first(NULL, "pipeline_pkey",
+																FLOW_INDEX_KEY(wait->pipeline))
+											  : NULL;
+
+		if (row != NULL && flow_record_int64(row, "version") == wait->version)
+			return row;
+
+		CHECK_FOR_INTERRUPTS();
+		row =
+			flow_sql_first("SELECT * FROM flow.wait_status($1, $2, $3)", flow_arg_oid(GetUserId()),
+						   flow_arg_text(wait->name), flow_arg_text(wait->state));
+		wait->pipeline = flow_record_int32(row, "id");
+		wait->version = flow_record_int64(row, "version");
+		wait->current_state = MemoryContextStrdup(wait->context, flow_record_text(row, "state"));
+		wait->progress = flow_listen(FLOW_SIGNAL_PROGRESS, wait->pipeline);
+	}
+}
+
 static bool
 is_over(Wait *wait)
 {
-	FlowRecord *status =
-		flow_sql_first("SELECT * FROM flow.wait_status($1, $2, $3)", flow_arg_oid(GetUserId()),
-					   flow_arg_text(wait->name), flow_arg_text(wait->state));
-	char *state = flow_record_text(status, "state");
-	bool running = flow_record_bool(status, "running");
+	int64 installed = flow_record_int64(find_pipeline(wait), "installed");
+	const char *state = wait->current_state;
+	bool running = strcmp(state, "working") == 0 || strcmp(state, "draining") == 0 ||
+				   strcmp(state, "pausing") == 0;
 
-	wait->pipeline = flow_record_int32(status, "id");
-	if (wait->state != NULL ? strcmp(state, wait->state) == 0 : strcmp(state, "completed") == 0)
+	if (strcmp(state, wait->state ? wait->state : "completed") == 0)
 		return true;
 
 	/* One that has reached the end of its input is about to be completed. */
-	if (wait->state == NULL && flow_record_bool(status, "ready") && has_caught_up(wait, status))
-		return !running || !flow_record_bool(flow_sql_first("SELECT flow.is_done($1) AS done",
-															flow_arg_int32(wait->pipeline)),
-											 "done");
+	if (wait->state == NULL && strcmp(state, "unknown") != 0 && has_caught_up(wait, installed))
+		return !running || !flow_goal_is_end(wait->goal) ||
+			   !flow_record_bool(flow_sql_first("SELECT flow.is_done($1) AS done",
+												flow_arg_int32(wait->pipeline)),
+								 "done");
 
 	if (wait->state == NULL && !running)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -105,7 +138,8 @@ is_over(Wait *wait)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("no pipeline runs while flow.enabled is off"),
 				errhint("Turn it on, or call flow.run_pipeline() on a stopped pipeline."));
-	if (running && strcmp(state, "pausing") != 0)
+	if (running && strcmp(state, "pausing") != 0 &&
+		flow_rows(NULL, "failure_pkey", FLOW_INDEX_KEY(wait->pipeline)) != NIL)
 		raise_failure(wait);
 	return false;
 }
@@ -133,7 +167,7 @@ flow_wait(PG_FUNCTION_ARGS)
 				  castNode(CallContext, fcinfo->context)->atomic || IsSubTransaction();
 	Wait wait = {.began = GetCurrentTimestamp()};
 	TimestampTz deadline = FLOW_TIME_MAX;
-	FlowListener progress = {0};
+
 	MemoryContext scratch;
 
 	check_can_wait(atomic);
@@ -153,13 +187,6 @@ flow_wait(PG_FUNCTION_ARGS)
 
 		MemoryContextSwitchTo(scratch);
 		PushActiveSnapshot(GetTransactionSnapshot());
-		if (progress.channel == NULL)
-			progress =
-				flow_listen(FLOW_SIGNAL_PROGRESS,
-							flow_record_int32(
-								flow_sql_first("SELECT id FROM flow.find_pipeline($1, $2)",
-											   flow_arg_oid(GetUserId()), flow_arg_text(wait.name)),
-								"id"));
 		over = is_over(&wait);
 		PopActiveSnapshot();
 		MemoryContextSwitchTo(wait.context);
@@ -169,7 +196,7 @@ flow_wait(PG_FUNCTION_ARGS)
 
 		if (!atomic)
 			SPI_commit();
-		while (!flow_listener_heard(&progress))
+		while (!flow_listener_heard(&wait.progress))
 		{
 			long timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
 
@@ -177,7 +204,8 @@ flow_wait(PG_FUNCTION_ARGS)
 				ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("timeout while waiting for pipeline \"%s\"", wait.name),
 						errhint("See waiting_for in flow.computations, or pass a longer timeout."));
-			ConditionVariableTimedSleep(&progress.channel->sessions, timeout, PG_WAIT_EXTENSION);
+			ConditionVariableTimedSleep(&wait.progress.channel->sessions, timeout,
+										PG_WAIT_EXTENSION);
 		}
 		ConditionVariableCancelSleep();
 	}

@@ -228,10 +228,6 @@ run_in_transaction(FlowTask *task)
 	StartTransactionCommand();
 	pgstat_report_activity(STATE_RUNNING, flow_task_describe(task));
 
-	/* Losing an intake's commit loses nothing, and a job's commit flushes it before its own. */
-	if (task->kind == FLOW_TASK_INTAKE || flow_plan_bool(task->settings, "at_least_once"))
-		set_for_transaction("synchronous_commit", "off");
-
 	/* A user's row lock must not hold up the worker's other tasks for long. */
 	if (LockTimeout == 0)
 		set_for_transaction(
@@ -242,6 +238,14 @@ run_in_transaction(FlowTask *task)
 	enable_timeout_after(epoch_timeout, duration);
 	outcome = flow_task_run(task, &epoch);
 	disable_timeout(epoch_timeout, false);
+
+	/*
+	 * Losing the commit of an intake, or of a job that only passed over others' rows,
+	 * loses nothing.  The next commit that matters flushes it before its own.
+	 */
+	if (task->kind == FLOW_TASK_INTAKE || (task->kind == FLOW_TASK_JOB && epoch.deliveries == 0) ||
+		flow_plan_bool(task->settings, "at_least_once"))
+		set_for_transaction("synchronous_commit", "off");
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 	return outcome;

@@ -93,13 +93,14 @@ flow_inbox_next_transaction(const FlowLog *log, Snapshot snapshot, TimestampTz a
 	return false;
 }
 
-/* The greatest ticket in the inbox, committed or not; 0 if there is none. */
+/* The greatest ticket in the inbox; 0 if there is none after "after". */
 TimestampTz
-flow_inbox_last_ticket(const FlowLog *log)
+flow_inbox_last_ticket(const FlowLog *log, Snapshot snapshot, TimestampTz after)
 {
 	FlowChunk chunk;
 
-	if (!find_first(log, SnapshotAny, PG_INT64_MIN, -1, ForwardScanDirection, &chunk))
+	if (!find_first(log, snapshot, PG_INT64_MIN, flow_inbox_position(after + 1),
+					ForwardScanDirection, &chunk))
 		return 0;
 	return flow_chunk_ticket(&chunk);
 }

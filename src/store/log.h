@@ -118,7 +118,7 @@ extern bool flow_inbox_next(const FlowLog *log, Snapshot snapshot, TimestampTz a
 							FlowChunk *chunk);
 extern bool flow_inbox_next_transaction(const FlowLog *log, Snapshot snapshot, TimestampTz after,
 										FlowChunk *chunk);
-extern TimestampTz flow_inbox_last_ticket(const FlowLog *log);
+extern TimestampTz flow_inbox_last_ticket(const FlowLog *log, Snapshot snapshot, TimestampTz after);
 extern void flow_log_fetch_slice(const FlowLog *log, Snapshot snapshot, int64 position,
 								 FlowChunk *slice);
 extern int64 flow_log_last_slice(const FlowLog *log);
