@@ -13,6 +13,7 @@ bool flow_enabled = true;
 int flow_cache_size = 256 * 1024;
 int flow_max_epoch_duration = 1000;
 int flow_max_rows_per_epoch = INT_MAX;
+int flow_intake_interval = 5;
 int flow_max_backlog = 1000000;
 
 void
@@ -38,6 +39,12 @@ flow_define_settings(void)
 	DefineCustomIntVariable(
 		"flow.max_backlog", "Unread messages of a stream at which its computation waits.", NULL,
 		&flow_max_backlog, flow_max_backlog, 1, INT_MAX, PGC_SUSET, 0, NULL, NULL, NULL);
+
+	DefineCustomIntVariable(
+		"flow.intake_interval",
+		"Time for which a steady flow of commits is gathered, unless a session waits.", NULL,
+		&flow_intake_interval, flow_intake_interval, 0, 60000, PGC_SUSET, GUC_UNIT_MS, NULL, NULL,
+		NULL);
 
 	MarkGUCPrefixReserved("flow");
 }

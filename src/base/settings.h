@@ -9,6 +9,7 @@ extern bool flow_enabled;
 extern int flow_cache_size;			/* kB */
 extern int flow_max_epoch_duration; /* ms */
 extern int flow_max_rows_per_epoch;
+extern int flow_intake_interval;
 extern int flow_max_backlog;
 
 extern void flow_define_settings(void);

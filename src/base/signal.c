@@ -111,6 +111,13 @@ flow_signal_at_commit(FlowSignalKind kind, int32 id)
 	MemoryContextSwitchTo(caller);
 }
 
+/* For a signal that cannot wait until the pipeline has been looked up. */
+int32
+flow_name_id(const char *pipeline)
+{
+	return (int32) hash_bytes((const unsigned char *) pipeline, (int) strlen(pipeline));
+}
+
 FlowListener
 flow_listen(FlowSignalKind kind, int32 id)
 {

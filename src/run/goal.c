@@ -210,3 +210,10 @@ flow_goal_is_end(const FlowGoal *goal)
 {
 	return goal->ended;
 }
+
+/* Is it only readers that it waits for? */
+bool
+flow_goal_is_logged(const FlowGoal *goal)
+{
+	return goal->logged;
+}

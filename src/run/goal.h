@@ -10,6 +10,7 @@
 typedef struct FlowGoal FlowGoal;
 
 extern FlowGoal *flow_goal_create(int32 pipeline, int64 version);
+extern bool flow_goal_is_logged(const FlowGoal *goal);
 extern bool flow_goal_is_end(const FlowGoal *goal);
 extern bool flow_goal_reached(FlowGoal *goal);
 

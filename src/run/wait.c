@@ -70,6 +70,13 @@ raise_failure(Wait *wait)
 			errcontext("%s", flow_record_text(failure, "context")));
 }
 
+static void
+hurry_intake(const Wait *wait)
+{
+	if (wait->name != NULL)
+		flow_signal(MyDatabaseId, FLOW_SIGNAL_HURRY, flow_name_id(wait->name));
+}
+
 static bool
 has_caught_up(Wait *wait, int64 installed)
 {
@@ -179,9 +186,10 @@ flow_wait(PG_FUNCTION_ARGS)
 	wait.context = CurrentMemoryContext;
 	wait.name = PG_ARGISNULL(0) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(0));
 	wait.state = PG_ARGISNULL(1) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(1));
+	hurry_intake(&wait);
 	scratch = AllocSetContextCreate(wait.context, "flow wait", ALLOCSET_DEFAULT_SIZES);
 
-	for (;;)
+	for (bool first = true;; first = false)
 	{
 		bool over;
 
@@ -194,6 +202,9 @@ flow_wait(PG_FUNCTION_ARGS)
 		if (over)
 			break;
 
+		/* The intake that was hurried may have missed a commit that the goal saw. */
+		if (!first && wait.goal != NULL && !flow_goal_is_logged(wait.goal))
+			hurry_intake(&wait);
 		if (!atomic)
 			SPI_commit();
 		while (!flow_listener_heard(&wait.progress))

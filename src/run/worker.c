@@ -38,6 +38,9 @@ typedef struct Duty
 	FlowTask *task;
 	List *listeners; /* for its work */
 	FlowListener asked_to_retry;
+	FlowListener hurry;
+	TimestampTz rests_until; /* an intake gathers commits until then, unless it is hurried */
+	bool has_put_off_work;
 	TimestampTz wake_at;
 	long blocked_ms;
 	FlowRetry retry;
@@ -88,6 +91,7 @@ create_duty(FlowTask *task)
 
 	duty->task = task;
 	duty->asked_to_retry = flow_listen(FLOW_SIGNAL_RETRY, task->pipeline->id);
+	duty->hurry = flow_listen(FLOW_SIGNAL_HURRY, flow_name_id(task->pipeline->name));
 	if (task->kind != FLOW_TASK_JOB)
 		listen_for(duty, task->kind == FLOW_TASK_INTAKE ? FLOW_SIGNAL_INBOX : FLOW_SIGNAL_PROGRESS,
 				   task->pipeline->id);
@@ -314,6 +318,8 @@ schedule(Duty *duty, FlowOutcome outcome)
 		case FLOW_MORE:
 			flow_retry_succeeded(&duty->retry, &epoch, outcome);
 			duty->wake_at = outcome == FLOW_MORE ? epoch.not_before : epoch.wake_at;
+			if (duty->task->kind == FLOW_TASK_INTAKE && epoch.deliveries > 1)
+				duty->rests_until = TimestampTzPlusMilliseconds(epoch.now, flow_intake_interval);
 			break;
 		case FLOW_BLOCKED:
 			duty->wake_at = after_ms(duty->blocked_ms);
@@ -363,6 +369,26 @@ run_duty(Duty *duty)
 	pgstat_report_activity(STATE_IDLE, NULL);
 }
 
+/* An epoch for each of a busy producer's commits would take the CPU and the disk from it. */
+static bool
+intake_is_due(Duty *duty, bool due)
+{
+	if (!duty->has_put_off_work && has_heard_of_work(duty))
+	{
+		duty->has_put_off_work = true;
+		flow_time_lower(&duty->wake_at, duty->rests_until);
+		due = duty->wake_at <= GetCurrentTimestamp();
+	}
+	if (!due && !(duty->has_put_off_work && flow_listener_heard(&duty->hurry)))
+		return false;
+
+	/* This epoch answers all that has been asked so far. */
+	flow_listener_heard(&duty->hurry);
+	has_heard_of_work(duty);
+	duty->has_put_off_work = false;
+	return true;
+}
+
 /* Also arms the signals that would make it due. */
 static bool
 is_due(Duty *duty)
@@ -377,6 +403,8 @@ is_due(Duty *duty)
 		has_heard_of_work(duty);
 		return flow_listener_heard(&duty->asked_to_retry) || due;
 	}
+	if (task->kind == FLOW_TASK_INTAKE)
+		return intake_is_due(duty, due);
 	if (!lazy)
 		return has_heard_of_work(duty) || due;
 

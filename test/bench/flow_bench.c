@@ -128,7 +128,7 @@ FLOW_HANDLER(join_on_timer, call)
 	flow_clear_state(call);
 }
 
-/* The rest is for features.sql. */
+/* The rest is for cases.sql. */
 
 static void
 count_selected(FlowCall *call, int n)
@@ -155,6 +155,55 @@ FLOW_BATCH_HANDLER(count_on_batch, call)
 FLOW_HANDLER(copy_event, call)
 {
 	flow_emit(call, NULL, flow_message(call));
+}
+
+FLOW_BATCH_HANDLER(copy_with_parents, call)
+{
+	for (int i = 0; i < flow_count(call); i++)
+	{
+		int parents[] = {i, Max(i - 1, 0)};
+
+		flow_select(call, i);
+		flow_emit_with(call, NULL, flow_message(call),
+					   &(FlowEmitOptions){.parents = parents, .nparents = lengthof(parents)});
+	}
+}
+
+FLOW_HANDLER(copy_with_suffix, call)
+{
+	flow_emit_with(call, NULL, flow_message(call), &(FlowEmitOptions){.id_suffix = "copy"});
+}
+
+FLOW_HANDLER(copy_and_hide, call)
+{
+	flow_emit(call, NULL, flow_message(call));
+	flow_emit_with(call, NULL, flow_message(call), &(FlowEmitOptions){.hidden = true});
+}
+
+FLOW_HANDLER(copy_to_either, call)
+{
+	const FlowRow *event = flow_message(call);
+
+	flow_emit(call, flow_get_int32(event, "value") < 50 ? "s1" : "s2", event);
+}
+
+/* Ten events share each millisecond, and their timers must not collapse. */
+FLOW_HANDLER(add_own_timer, call)
+{
+	flow_add_timer(call, flow_event_time(call) + USECS_PER_SEC +
+							 flow_get_int64(flow_message(call), "i") % 10);
+}
+
+FLOW_HANDLER(count_in_session, call)
+{
+	count_selected(call, 1);
+	flow_set_timer(call, flow_event_time(call) + USECS_PER_MINUTE);
+}
+
+FLOW_HANDLER(end_session, call)
+{
+	flow_emit(call, NULL, flow_state(call));
+	flow_clear_state(call);
 }
 
 FLOW_HANDLER(count_and_postpone, call)

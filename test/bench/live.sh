@@ -1,68 +1,138 @@
 # shellcheck shell=bash
-# The workloads "latency" and "producer": what a client that writes to a source sees.
+# The workloads in which clients write to a source while the clock runs.
 
-# transact TABLE [STATEMENT]: inserts single rows, and prints the time of each in microseconds, sorted.
-transact() {
-	printf '%s\n' '\set key random(1, 1000)' "INSERT INTO live.$1 (key, value) VALUES (:key, 1);" "${2:-}" >"${sandbox:?}/script"
-	quietly pgbench -n -M prepared --random-seed=1 -t $((ROWS < 5000 ? ROWS : 5000)) -f "$sandbox/script" \
-		--log --log-prefix="$sandbox/times"
-	cut -d' ' -f3 "$sandbox"/times.* | sort -n
-	rm "$sandbox"/times.*
+# write_script NAME TABLE [STATEMENT]: a transaction for pgbench.
+write_script() {
+	printf '%s\n' '\set key random(1, 1000)' "INSERT INTO live.$2 (key, value) VALUES (:key, 1);" "${3:-}" >"${sandbox:?}/$1"
 }
 
-percentiles() {
-	awk '{ time[NR] = $1 } END { print time[int(NR * 0.5) + 1], time[int(NR * 0.99) + 1] }'
+begin_live() {
+	sql -f "${bench:?}/live.sql" \
+		-c "COPY (SELECT i * 2654435761 % 10000, now(), i % 100 FROM generate_series(1, $ROWS / 100) i) TO '${home:?}/rows'"
+	write_script plain plain
+	write_script captured captured
+	write_script waited captured "CALL flow.wait('p');"
 }
 
-per_second() {
-	awk '{ total += $1 } END { printf "%d\n", NR * 1e6 / total }'
-}
-
-# copy_into TABLE: prints rows per second.
-copy_into() {
-	sql -At <<-EOF
-		CHECKPOINT;
-		SELECT clock_timestamp() AS started \\gset
-		COPY live.$1 FROM '${home:?}/rows';
-		SELECT round($ROWS / extract(epoch FROM clock_timestamp() - :'started'));
-	EOF
-}
-
-# compare WHAT PLAIN WITH_FLOW
-compare() {
-	awk -v what="$1" -v plain="$2" -v flow="$3" \
-		'BEGIN { printf "%-20s %10d %10d %8.2fx\n", what, plain, flow, flow / plain }'
-}
-
-check_live() {
+end_live() {
 	sql -o /dev/null -c "SELECT flow.start_pipeline('p')" -c "CALL flow.wait('p', timeout => '1 hour')" \
-		-v results=live.counts -v expected=live.expected -f "${bench:?}/check.sql" \
+		-v results=live.counts -v expected=live.expected -f "$bench/check.sql" \
 		-c "SELECT flow.drop_pipeline('p')" -c 'DROP SCHEMA live CASCADE'
 }
 
-run_latency() {
-	local plain waited
+# Up to 5,000.
+transactions() {
+	echo $((ROWS < 5000000 ? ROWS / 1000 : 5000))
+}
 
-	sql -f "$bench/live.sql"
-	plain=$(transact plain | percentiles)
-	waited=$(transact captured "CALL flow.wait('p');" | percentiles)
-	printf '\n%-20s %10s %10s %9s\n' 'latency, us' insert 'and wait' ratio
-	compare median "${plain% *}" "${waited% *}"
-	compare '99th percentile' "${plain#* }" "${waited#* }"
-	check_live
+# measure_latency NAME SCRIPT...: one client runs them by turns.  Records percentiles of each, in microseconds.
+measure_latency() {
+	local name=$1 files=() place
+
+	shift
+	for place in $(seq $#); do files+=(-f "$sandbox/${!place}"); done
+	quietly pgbench -n -M prepared --random-seed=1 -t "$(transactions)" "${files[@]}" --log --log-prefix="$sandbox/times"
+	for place in $(seq $#); do
+		awk -v script=$((place - 1)) '$4 == script { print $3 }' "$sandbox"/times.* >"$sandbox/latencies"
+		record "$name ${!place}" "$(percentile 0.5 <"$sandbox/latencies")"
+		record "$name ${!place} 99" "$(percentile 0.99 <"$sandbox/latencies")"
+	done
+	rm "$sandbox"/times.*
+}
+
+run_latency() {
+	local others name
+
+	begin_live
+	for _ in $(seq "$ROUNDS"); do
+		measure_latency 'at rest' plain
+		measure_latency 'at rest' waited
+	done
+	pgbench -n -M prepared -c 4 --rate 2000 -T 3600 -f "$sandbox/captured" &>/dev/null &
+	others=$!
+	for _ in $(seq "$ROUNDS"); do measure_latency 'under load' plain waited; done
+	kill "$others" || die 'The background load ended early.'
+	wait "$others" || true
+	until [[ $(sql -At -c "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'") == 0 ]]; do :; done
+
+	heading 'latency, us' insert
+	for name in 'at rest' 'under load'; do
+		report "$name, median" "$name waited" "$name plain" '<= 5'
+		report "$name, 99th percentile" "$name waited 99" "$name plain" '<= 40'
+	done
+	end_live
+}
+
+# single_rows SCRIPT CLIENTS: prints transactions per second.
+single_rows() {
+	pgbench -n -M prepared -c "$2" -t $(($(transactions) * 2 / ($2 > 1 ? 4 : 1))) -f "$sandbox/$1" | awk '$1 == "tps" { print $3 }'
+}
+
+# copy_rows TABLE COUNT: so many transactions, each of a hundredth of ROWS.
+copy_rows() {
+	for _ in $(seq "$2"); do echo "COPY live.$1 (key, at, value) FROM '$home/rows';"; done | sql
+}
+
+measure_producers() {
+	local table
+
+	for table in plain captured; do
+		measure "$1 1 $table" single_rows $table 1
+		measure "$1 16 $table" single_rows $table 16
+		sql -c CHECKPOINT
+		measure "$1 COPY $table" rate $((ROWS / 5)) copy_rows $table 20
+	done
 }
 
 run_producer() {
-	local plain captured
+	local state
 
-	sql -f "$bench/live.sql" -c "SELECT flow.pause_pipeline('p')" -c "CALL flow.wait('p', 'paused')" \
-		-c "COPY (SELECT i % 1000, now(), i % 100 FROM generate_series(1, $ROWS) i) TO '$home/rows'"
-	printf '\n%-20s %10s %10s %9s\n' 'producer, rows/s' plain captured ratio
-	plain=$(transact plain | per_second)
-	captured=$(transact captured | per_second)
-	compare 'single rows' "$plain" "$captured"
-	plain=$(copy_into plain)
-	captured=$(copy_into captured)
-	compare COPY "$plain" "$captured"
-	check_live
+	begin_live
+	for _ in $(seq "$ROUNDS"); do
+		sql -o /dev/null -c "SELECT flow.pause_pipeline('p')" -c "CALL flow.wait('p', 'paused')"
+		measure_producers paused
+		sql -o /dev/null -c "SELECT flow.start_pipeline('p')" -c "CALL flow.wait('p', timeout => '1 hour')"
+		measure_producers working
+	done
+
+	heading 'producers, rows/s' plain
+	report 'paused, 1 client' 'paused 1 captured' 'paused 1 plain' '>= 0.85'
+	report 'paused, 16 clients' 'paused 16 captured' 'paused 16 plain' '>= 0.85'
+	report 'paused, COPY' 'paused COPY captured' 'paused COPY plain' '>= 0.65'
+	for state in '1 client' '16 clients' COPY; do
+		report "working, $state" "working ${state% *} captured" "working ${state% *} plain"
+	done
+	end_live
+}
+
+write_to_pipeline() {
+	measure 'live writers' rate "$ROWS" in_two copy_rows captured 50
+	sql -c "CALL flow.wait('p', timeout => '1 hour')"
+}
+
+drain_queue() {
+	sql -c "CALL live.drain($((ROWS / 10)))"
+}
+
+write_to_queue() {
+	local consumers
+
+	in_two drain_queue &
+	consumers=$!
+	in_two copy_rows queue 5
+	wait "$consumers"
+}
+
+run_live() {
+	begin_live
+	for _ in $(seq "$ROUNDS"); do
+		sql -c 'TRUNCATE live.queue, live.drained' -c CHECKPOINT
+		record 'live pipeline' "$(rate "$ROWS" write_to_pipeline)"
+		measure 'live queue' rate $((ROWS / 10)) write_to_queue
+	done
+
+	heading 'live, rows/s to their results' peer
+	report 'the writers that feed it' 'live pipeline' 'live writers' '>= 0.95'
+	report 'a SKIP LOCKED queue' 'live pipeline' 'live queue' '>= 10'
+	end_live
 }
