@@ -82,7 +82,7 @@ match_plain_columns(const Sink *sink, TupleDesc row_desc)
 static void
 insert_directly(const Sink *sink, const FlowBatch *batch, int first, int count, const int *columns)
 {
-	FlowTableWriter *writer = flow_table_writer_begin(sink->relid);
+	FlowTableWriter *writer = flow_table_writer_begin(sink->relid, count);
 	int natts = RelationGetNumberOfAttributes(writer->rel);
 	Datum values[MaxHeapAttributeNumber];
 	bool nulls[MaxHeapAttributeNumber];

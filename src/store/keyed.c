@@ -8,18 +8,23 @@
  *
  * Between epochs every entry equals its rows, so the cache can be forgotten at
  * no cost but reading it again.  That is the only eviction: an epoch ends when
- * the cache is full, and the next starts empty.  After an error the cache is
- * ahead of the tables, and the whole job is discarded.
+ * the cache is full, and the next starts empty.  If the cache had every stored
+ * key, a bitmap of their hashes remains, so that new keys still need no look-up.
+ * After an error the cache is ahead of the tables, and the whole job is discarded.
  */
 #include "postgres.h"
 
 #include "access/detoast.h"
 #include "miscadmin.h"
 #include "port/atomics.h"
+#include "port/pg_bitutils.h"
 #include "store/state.h"
 #include "store/timers.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
+
+/* The bitmap of evicted keys takes up to this part of the cache. */
+#define EVICTED_FRACTION 8
 
 typedef struct Bucket
 {
@@ -69,13 +74,68 @@ flow_store_create(const FlowKeyType *key_type, FlowKeyRange range)
 	return store;
 }
 
-/* Only between epochs. */
-void
-flow_store_forget(FlowStore *store)
+static void
+drop_entries(FlowStore *store)
 {
 	Assert(dlist_is_empty(&store->dirty));
 	MemoryContextReset(store->cache);
 	store->entries = NULL;
+}
+
+/* Only between epochs. */
+void
+flow_store_forget(FlowStore *store)
+{
+	drop_entries(store);
+	if (store->evicted != NULL)
+		pfree(store->evicted);
+	store->evicted = NULL;
+	store->evicted_mask = 0;
+}
+
+static bool
+all_cached(const FlowStore *store)
+{
+	return (store->state == NULL || flow_state_all_cached(store)) && flow_timers_all_cached(store);
+}
+
+static inline bool
+may_be_stored(const FlowStore *store, uint32 hash)
+{
+	uint32 bit = hash & store->evicted_mask;
+
+	return store->evicted == NULL ||
+		   (store->evicted[bit / BITS_PER_BYTE] & (1 << bit % BITS_PER_BYTE)) != 0;
+}
+
+static void
+evict_all(FlowStore *store)
+{
+	Size size = pg_prevpower2_size_t(
+		Min(store->memory_limit / EVICTED_FRACTION, PG_UINT32_MAX / BITS_PER_BYTE));
+	entries_iterator iterator;
+	const Bucket *bucket;
+
+	/* Its share of the memory may have shrunk. */
+	if (store->evicted_mask / BITS_PER_BYTE > 2 * size)
+	{
+		flow_store_forget(store);
+		return;
+	}
+	if (store->evicted == NULL && all_cached(store))
+	{
+		store->evicted = MemoryContextAllocZero(MemoryContextGetParent(store->cache), size);
+		store->evicted_mask = (uint32) (size * BITS_PER_BYTE - 1);
+	}
+
+	entries_start_iterate(store->entries, &iterator);
+	while (store->evicted != NULL && (bucket = entries_iterate(store->entries, &iterator)) != NULL)
+	{
+		uint32 bit = bucket->hash & store->evicted_mask;
+
+		store->evicted[bit / BITS_PER_BYTE] |= 1 << bit % BITS_PER_BYTE;
+	}
+	drop_entries(store);
 }
 
 /* The tables are locked, and the snapshot was taken after that. */
@@ -91,8 +151,10 @@ flow_store_begin(FlowStore *store, Snapshot snapshot, Size memory_limit)
 	if (store->state != NULL)
 		stale |= !flow_state_begin(store);
 	stale |= !flow_timers_begin(store);
-	if (stale || flow_store_memory(store) > memory_limit)
+	if (stale)
 		flow_store_forget(store);
+	else if (store->entries != NULL && flow_store_memory(store) > memory_limit)
+		evict_all(store);
 	if (store->entries != NULL)
 		return;
 
@@ -165,12 +227,14 @@ static pg_noinline FlowEntry *
 load_entry(FlowStore *store, const FlowKey *key)
 {
 	FlowEntry *entry = create_entry(store, key);
+	bool look = may_be_stored(store, key->hash);
 	bool found;
 
 	entries_insert_hash(store->entries, key, key->hash, &found)->entry = entry;
 	if (store->state != NULL)
-		flow_state_load(store, entry);
-	flow_timers_load(store, entry);
+		flow_state_load(store, entry, look);
+	if (look)
+		flow_timers_load(store, entry);
 	return entry;
 }
 
@@ -226,13 +290,13 @@ flow_store_release(FlowStore *store, FlowEntry *entry)
 	FlowKey key = flow_entry_key(entry);
 
 	if (entry->exists || entry->last_item != 0 || entry->timers != NULL ||
-		ItemPointerIsValid(&entry->state_tid) ||
-		(store->state != NULL && !flow_state_all_cached(store)) || !flow_timers_all_cached(store))
+		ItemPointerIsValid(&entry->state_tid) || !all_cached(store))
 		return;
 
 	entries_delete(store->entries, &key);
 	if (entry->listed)
 		dlist_delete(&entry->dirty);
+	store->ndirty -= entry->listed;
 	if (store->state != NULL)
 		flow_state_free(store, entry);
 	pfree(entry);
@@ -246,6 +310,7 @@ flow_store_flush(FlowStore *store)
 		flow_state_write_back(store);
 	flow_timers_write_back(store);
 
+	store->ndirty = 0;
 	while (!dlist_is_empty(&store->dirty))
 	{
 		FlowEntry *entry = dlist_container(FlowEntry, dirty, dlist_pop_head_node(&store->dirty));

@@ -44,8 +44,13 @@ typedef struct FlowStore
 	MemoryContext cache; /* the entries and all they point to */
 	struct entries_hash *entries;
 	dlist_head dirty;
+	int64 ndirty;
 	uint32 expected[FLOW_STORE_EXPECTED]; /* a ring of hashes whose buckets are on their way */
 	uint32 nexpected;
+
+	/* Or NULL.  A key that is not cached is in no table unless the bit for its hash is set. */
+	bits8 *evicted;
+	uint32 evicted_mask;
 
 	/* Valid from flow_store_begin() to flow_store_flush(). */
 	MemoryContext epoch_context;
@@ -60,6 +65,7 @@ extern void flow_store_expect(FlowStore *store, uint32 hash);
 extern FlowEntry *flow_store_find(FlowStore *store, const FlowKey *key);
 extern FlowEntry *flow_store_cached(FlowStore *store, const FlowKey *key);
 extern void flow_store_release(FlowStore *store, FlowEntry *entry);
+
 extern void flow_store_flush(FlowStore *store);
 extern void flow_store_forget(FlowStore *store);
 extern Datum flow_store_keep(FlowStore *store, Datum value, Form_pg_attribute attr);
@@ -77,13 +83,14 @@ flow_store_mark_dirty(FlowStore *store, FlowEntry *entry)
 	{
 		dlist_push_tail(&store->dirty, &entry->dirty);
 		entry->listed = true;
+		store->ndirty++;
 	}
 }
 
 static inline Size
 flow_store_memory(const FlowStore *store)
 {
-	return store->cache->mem_allocated;
+	return store->cache->mem_allocated + store->evicted_mask / BITS_PER_BYTE;
 }
 
 #endif /* FLOW_KEYED_H */

@@ -248,13 +248,13 @@ begin_probe(FlowStore *store)
 
 /* Gives a new entry its stored state, if it has one. */
 void
-flow_state_load(FlowStore *store, FlowEntry *entry)
+flow_state_load(FlowStore *store, FlowEntry *entry, bool may_be_stored)
 {
 	FlowStateTable *table = store->state;
 
 	if (table->preloading != NULL)
 		take_row(store, entry, table->preloading);
-	else if (!table->all_cached)
+	else if (may_be_stored && !table->all_cached)
 	{
 		if (table->probe == NULL)
 			begin_probe(store);
@@ -427,7 +427,7 @@ static void
 write_states(FlowStore *store)
 {
 	FlowStateTable *table = store->state;
-	FlowTableWriter *writer = flow_table_writer_begin(table->relid);
+	FlowTableWriter *writer = flow_table_writer_begin(table->relid, store->ndirty);
 	TriggerDesc *triggers = writer->rel->trigdesc;
 	MemoryContext caller;
 	Bitmapset *domains = flow_domain_columns(table->desc);

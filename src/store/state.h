@@ -35,7 +35,7 @@ extern void flow_state_attach(FlowStore *store, Oid relid, TupleDesc desc);
 extern bool flow_state_begin(FlowStore *store);
 extern void flow_state_restart(FlowStore *store);
 extern bool flow_state_all_cached(const FlowStore *store);
-extern void flow_state_load(FlowStore *store, FlowEntry *entry);
+extern void flow_state_load(FlowStore *store, FlowEntry *entry, bool may_be_stored);
 extern void flow_state_free(FlowStore *store, FlowEntry *entry);
 extern void flow_state_write_back(FlowStore *store);
 

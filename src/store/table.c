@@ -5,7 +5,8 @@
  * Writes take the path of logical replication's apply worker.  It has no plan
  * and no statement triggers, but keeps indexes, constraints, generated columns
  * and row triggers.  Inserts are gathered and written a page at a time, as COPY's
- * are, where no trigger could tell.
+ * are, where no trigger could tell.  Where there are many, their index entries
+ * are sorted, so that each page of a large index is visited once.
  */
 #include "postgres.h"
 
@@ -13,12 +14,18 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "base/compat.h"
+#include "catalog/index.h"
+#include "catalog/pg_am_d.h"
 #include "commands/trigger.h"
+#include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "store/table.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+#include "utils/tuplesort.h"
 
+#define SORT_ENTRIES_FROM 16384
+#define SORT_MEMORY_KB (24 * 1024)
 #define WRITE_BEHIND_BYTES ((XLogRecPtr) 1024 * 1024)
 
 FlowIndexProbe *
@@ -81,8 +88,84 @@ flow_probe_end(FlowIndexProbe *probe)
 	table_close(probe->rel, NoLock);
 }
 
+static bool
+has_only_plain_indexes(const ResultRelInfo *target)
+{
+	for (int i = 0; i < target->ri_NumIndices; i++)
+	{
+		Relation index = target->ri_IndexRelationDescs[i];
+		const IndexInfo *info = target->ri_IndexRelationInfo[i];
+
+		if (index->rd_rel->relam != BTREE_AM_OID || !index->rd_index->indimmediate ||
+			!info->ii_ReadyForInserts || info->ii_ExclusionOps != NULL)
+			return false;
+	}
+	return true;
+}
+
+static void
+begin_sorting_entries(FlowTableWriter *writer)
+{
+	const ResultRelInfo *target = writer->target;
+
+	writer->entries = palloc(target->ri_NumIndices * sizeof(Tuplesortstate *));
+	for (int i = 0; i < target->ri_NumIndices; i++)
+	{
+		IndexInfo *info = target->ri_IndexRelationInfo[i];
+
+		info->ii_PredicateState = ExecPrepareQual(info->ii_Predicate, writer->estate);
+		writer->entries[i] = tuplesort_begin_index_btree(
+			writer->rel, target->ri_IndexRelationDescs[i], false, false,
+			Max(SORT_MEMORY_KB / target->ri_NumIndices, 64), NULL, TUPLESORT_NONE);
+	}
+}
+
+static void
+add_entries(FlowTableWriter *writer, TupleTableSlot *row)
+{
+	const ResultRelInfo *target = writer->target;
+	ExprContext *econtext = GetPerTupleExprContext(writer->estate);
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
+
+	econtext->ecxt_scantuple = row;
+	for (int i = 0; i < target->ri_NumIndices; i++)
+	{
+		if (!ExecQual(target->ri_IndexRelationInfo[i]->ii_PredicateState, econtext))
+			continue;
+		FormIndexDatum(target->ri_IndexRelationInfo[i], row, writer->estate, values, nulls);
+		tuplesort_putindextuplevalues(writer->entries[i], target->ri_IndexRelationDescs[i],
+									  &row->tts_tid, values, nulls);
+	}
+}
+
+static void
+insert_entries(FlowTableWriter *writer, int place)
+{
+	Relation index = writer->target->ri_IndexRelationDescs[place];
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
+	IndexTuple entry;
+
+	tuplesort_performsort(writer->entries[place]);
+	while ((entry = tuplesort_getindextuple(writer->entries[place], true)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		index_deform_tuple(entry, RelationGetDescr(index), values, nulls);
+		index_insert(index, values, nulls, &entry->t_tid, writer->rel,
+					 index->rd_index->indisunique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false,
+					 writer->target->ri_IndexRelationInfo[place]);
+		flow_write_behind();
+		ResetPerTupleExprContext(writer->estate);
+	}
+	MemoryContextSwitchTo(caller);
+	tuplesort_end(writer->entries[place]);
+}
+
+/* "rows" is about how many will be written. */
 FlowTableWriter *
-flow_table_writer_begin(Oid relid)
+flow_table_writer_begin(Oid relid, int64 rows)
 {
 	FlowTableWriter *writer = palloc0(sizeof(FlowTableWriter));
 	RangeTblEntry *rte = makeNode(RangeTblEntry);
@@ -114,6 +197,12 @@ flow_table_writer_begin(Oid relid)
 	writer->can_gather = !(rel->trigdesc && rel->trigdesc->trig_insert_before_row) &&
 						 !(rel->rd_att->constr && rel->rd_att->constr->has_generated_stored) &&
 						 !rel->rd_rel->relispartition;
+
+	/* A BEFORE trigger could look for a row that has no entries yet. */
+	if (rows >= SORT_ENTRIES_FROM && writer->can_gather && has_only_plain_indexes(writer->target) &&
+		!(rel->trigdesc &&
+		  (rel->trigdesc->trig_update_before_row || rel->trigdesc->trig_delete_before_row)))
+		begin_sorting_entries(writer);
 
 	AfterTriggerBeginQuery();
 	return writer;
@@ -174,8 +263,11 @@ insert_gathered(FlowTableWriter *writer)
 	{
 		TupleTableSlot *row = writer->gathered[i];
 
-		ExecARInsertTriggers(estate, writer->target, row,
-							 flow_index_new_row(writer->target, row, estate), NULL);
+		if (writer->entries != NULL)
+			add_entries(writer, row);
+		ExecARInsertTriggers(
+			estate, writer->target, row,
+			writer->entries ? NIL : flow_index_new_row(writer->target, row, estate), NULL);
 		if (writer->gathered_tids[i] != NULL)
 			*writer->gathered_tids[i] = row->tts_tid;
 		ExecClearTuple(row);
@@ -254,6 +346,8 @@ flow_table_writer_end(FlowTableWriter *writer)
 		return;
 	if (writer->ngathered > 0)
 		insert_gathered(writer);
+	for (int i = 0; writer->entries != NULL && i < writer->target->ri_NumIndices; i++)
+		insert_entries(writer, i);
 	AfterTriggerEndQuery(writer->estate);
 	EvalPlanQualEnd(&writer->epq);
 	ExecResetTupleTable(writer->estate->es_tupleTable, false);

@@ -33,6 +33,9 @@ typedef struct FlowTableWriter
 	int ngathered;
 	TupleTableSlot *gathered[FLOW_GATHERED_ROWS];
 	ItemPointer gathered_tids[FLOW_GATHERED_ROWS];
+
+	/* Or NULL: for each index, the entries of those rows, to be inserted at the end. */
+	struct Tuplesortstate **entries;
 } FlowTableWriter;
 
 extern FlowIndexProbe *flow_probe_begin(Oid relid, Oid index, Snapshot snapshot, int nkeys);
@@ -42,7 +45,7 @@ extern void flow_probe_seek(FlowIndexProbe *probe, ScanKey keys);
 extern bool flow_probe_next(FlowIndexProbe *probe);
 extern void flow_probe_end(FlowIndexProbe *probe);
 
-extern FlowTableWriter *flow_table_writer_begin(Oid relid);
+extern FlowTableWriter *flow_table_writer_begin(Oid relid, int64 rows);
 extern TupleTableSlot *flow_table_fetch(FlowTableWriter *writer, ItemPointer tid);
 extern void flow_table_insert(FlowTableWriter *writer, ItemPointer tid, const Datum *values,
 							  const bool *nulls);

@@ -21,6 +21,10 @@
 
 #define PAGE_KEYS 1024
 
+/* As a signed integer with the same order, so that a partition's are a range of an index. */
+#define stored_hash(hash) ((int32) ((hash) ^ 0x80000000U))
+#define hash_of_row(row) ((uint32) DatumGetInt32((row)->tts_values[COL_HASH]) ^ 0x80000000U)
+
 /* The columns, as flow.create_timers() makes them.  The key's follow. */
 enum
 {
@@ -81,7 +85,7 @@ flow_timers_restart(FlowStore *store)
 
 		flow_timers_clear_queue(table);
 		table->horizon = FLOW_TIME_MIN;
-		table->horizon_hash = PG_INT32_MIN;
+		table->horizon_hash = stored_hash(store->range.lower);
 	}
 }
 
@@ -109,7 +113,7 @@ key_of_row(const FlowStore *store, TupleTableSlot *row, Datum *values)
 		if (!nulls[i] && TupleDescAttr(store->key_type->desc, i)->attlen == -1)
 			values[i] = PointerGetDatum(PG_DETOAST_DATUM_PACKED(values[i]));
 	}
-	return (FlowKey){values, nulls, (uint32) DatumGetInt32(row->tts_values[COL_HASH])};
+	return (FlowKey){values, nulls, hash_of_row(row)};
 }
 
 static ArrayType *
@@ -151,7 +155,8 @@ load_key(FlowTimerTable *table, FlowEntry *entry)
 		MemoryContextSwitchTo(caller);
 	}
 
-	ScanKeyInit(&scan_key, 1, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum((int32) entry->hash));
+	ScanKeyInit(&scan_key, 1, BTEqualStrategyNumber, F_INT4EQ,
+				Int32GetDatum(stored_hash(entry->hash)));
 	flow_probe_seek(table->probe, &scan_key);
 	while (flow_probe_next(table->probe))
 	{
@@ -174,23 +179,33 @@ flow_timers_load(FlowStore *store, FlowEntry *entry)
 
 	foreach(cell, store->timer_tables)
 	{
-		if (((FlowTimerTable *) lfirst(cell))->horizon != FLOW_TIME_MAX)
-			load_key(lfirst(cell), entry);
+		FlowTimerTable *table = lfirst(cell);
+
+		if (table->paging != NULL)
+			take_row(table, entry, table->paging);
+		else if (table->horizon != FLOW_TIME_MAX)
+			load_key(table, entry);
 	}
 }
 
 /*
- * Caches the partition's keys that a scan of the index on (due, hash) finds,
+ * Caches the partition's keys that are due at the horizon, or after it,
  * while "*wanted" and memory last.  Returns true if it stopped at a new horizon.
  */
 static bool
-read_keys(FlowTimerTable *table, ScanKey scan_keys, int nkeys, int *wanted)
+read_keys(FlowTimerTable *table, StrategyNumber due_is, int32 least_hash, int *wanted)
 {
 	FlowStore *store = table->store;
-	FlowIndexProbe *probe =
-		flow_probe_begin(table->relid, table->due_index, store->snapshot, nkeys);
+	FlowIndexProbe *probe = flow_probe_begin(table->relid, table->due_index, store->snapshot, 3);
+	Size enough = Max(store->memory_limit / 2, flow_store_memory(store) + store->memory_limit / 16);
+	ScanKeyData scan_keys[3];
 	bool stopped = false;
 
+	flow_probe_key(probe, &scan_keys[0], 0, due_is, TimestampTzGetDatum(table->horizon));
+	flow_probe_key(probe, &scan_keys[1], 1, BTGreaterEqualStrategyNumber,
+				   Int32GetDatum(least_hash));
+	flow_probe_key(probe, &scan_keys[2], 1, BTLessEqualStrategyNumber,
+				   Int32GetDatum(stored_hash(store->range.upper)));
 	flow_probe_seek(probe, scan_keys);
 	while (flow_probe_next(probe))
 	{
@@ -200,25 +215,27 @@ read_keys(FlowTimerTable *table, ScanKey scan_keys, int nkeys, int *wanted)
 		FlowKeyTimers *timers;
 
 		CHECK_FOR_INTERRUPTS();
-		if (!flow_key_in_range(store->range, key.hash))
-			continue;
 
 		/* A page cannot end between rows that the index does not tell apart. */
 		stopped =
-			*wanted <= 0 && (due != table->horizon || (int32) key.hash != table->horizon_hash);
+			*wanted <= 0 && (due != table->horizon || stored_hash(key.hash) != table->horizon_hash);
 		table->horizon = due;
-		table->horizon_hash = (int32) key.hash;
+		table->horizon_hash = stored_hash(key.hash);
 		if (stopped)
 			break;
 
-		/* Move a bound that the clock has passed, or each new cache would read it again. */
+		table->paging = probe->slot;
 		timers = flow_key_timers(table, flow_store_find(store, &key));
+		table->paging = NULL;
+
+		/* Move a bound that the clock has passed, or each new cache would read it again. */
+
 		if (timers != NULL && timers->count > 0 && timers->stored_due <= table->clock &&
 			timers->first->at > table->clock)
 			flow_key_timers_changed(timers);
 
 		/* Leave room for messages, or each epoch would be full after one. */
-		*wanted = flow_store_memory(store) > store->memory_limit / 2 ? 0 : *wanted - 1;
+		*wanted = flow_store_memory(store) > enough ? 0 : *wanted - 1;
 	}
 	flow_probe_end(probe);
 	return stopped;
@@ -227,16 +244,10 @@ read_keys(FlowTimerTable *table, ScanKey scan_keys, int nkeys, int *wanted)
 void
 flow_timers_read_page(FlowTimerTable *table)
 {
-	Datum horizon = TimestampTzGetDatum(table->horizon);
-	ScanKeyData ties[2];
-	ScanKeyData later;
 	int wanted = PAGE_KEYS;
 
-	ScanKeyInit(&ties[0], 1, BTEqualStrategyNumber, F_TIMESTAMPTZ_EQ, horizon);
-	ScanKeyInit(&ties[1], 2, BTGreaterEqualStrategyNumber, F_INT4GE,
-				Int32GetDatum(table->horizon_hash));
-	ScanKeyInit(&later, 1, BTGreaterStrategyNumber, F_TIMESTAMPTZ_GT, horizon);
-	if (!read_keys(table, ties, 2, &wanted) && !read_keys(table, &later, 1, &wanted))
+	if (!read_keys(table, BTEqualStrategyNumber, table->horizon_hash, &wanted) &&
+		!read_keys(table, BTGreaterStrategyNumber, stored_hash(table->store->range.lower), &wanted))
 		table->horizon = FLOW_TIME_MAX;
 }
 
@@ -255,7 +266,7 @@ flow_timers_least_event_time(const FlowTimerTable *table)
 	{
 		const Datum *values = probe->slot->tts_values;
 
-		if (flow_key_in_range(table->store->range, (uint32) DatumGetInt32(values[COL_HASH])))
+		if (flow_key_in_range(table->store->range, hash_of_row(probe->slot)))
 		{
 			least = DatumGetTimestampTz(values[COL_HOLDS_AT]);
 			break;
@@ -303,7 +314,7 @@ write_key(FlowTableWriter *writer, FlowKeyTimers *timers)
 		flow_time_lower(&least, timers->first[i].on_time_from);
 	}
 	values[COL_DUE] = TimestampTzGetDatum(timers->stored_due);
-	values[COL_HASH] = Int32GetDatum((int32) timers->entry->hash);
+	values[COL_HASH] = Int32GetDatum(stored_hash(timers->entry->hash));
 	values[COL_TRIGGER_TIMES] = flow_pack_times(triggers, timers->count);
 	values[COL_EVENT_TIMES] = same_times ? 0 : flow_pack_times(events, timers->count);
 	values[COL_ON_TIME_FROM] = none_late ? 0 : flow_pack_times(on_time, timers->count);
@@ -331,7 +342,7 @@ write_table(FlowTimerTable *table)
 			continue;
 		CHECK_FOR_INTERRUPTS();
 		if (writer == NULL)
-			writer = flow_table_writer_begin(table->relid);
+			writer = flow_table_writer_begin(table->relid, table->store->ndirty);
 
 		/* The write resets this context. */
 		caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));

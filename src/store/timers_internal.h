@@ -54,7 +54,8 @@ struct FlowTimerTable
 	int32 horizon_hash;
 	TimestampTz clock; /* the latest that timers were taken at */
 
-	FlowIndexProbe *probe; /* made when first needed in an epoch */
+	TupleTableSlot *paging; /* the row of the entry being created */
+	FlowIndexProbe *probe;	/* made when first needed in an epoch */
 };
 
 static inline FlowKeyTimers *
