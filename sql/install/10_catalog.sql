@@ -55,16 +55,6 @@ CREATE INDEX log_pipeline_id_idx ON flow.log (pipeline, id);
 -- The arrival of the last row that has been trimmed from a source's log.
 CREATE TABLE flow.trimmed (log int PRIMARY KEY, arrival timestamptz NOT NULL) WITH (fillfactor = 50);
 
--- How a log's large chunks are sliced, and the parts whose key that is; see src/store/slice.c.
--- Chunks name the id, which is new whenever the columns are.
-CREATE TABLE flow.slicing (
-    log int PRIMARY KEY,
-    id int NOT NULL DEFAULT nextval('flow.object_id'),
-    partitions int NOT NULL,
-    columns text[] NOT NULL,
-    readers int[] NOT NULL
-);
-
 -- One partition's FlowProgress in a stream that it writes.
 CREATE TABLE flow.lane (
     log int,
@@ -181,7 +171,6 @@ SELECT pg_extension_config_dump('flow.pipeline', '');
 SELECT pg_extension_config_dump('flow.part', '');
 SELECT pg_extension_config_dump('flow.log', '');
 SELECT pg_extension_config_dump('flow.trimmed', '');
-SELECT pg_extension_config_dump('flow.slicing', '');
 SELECT pg_extension_config_dump('flow.lane', '');
 SELECT pg_extension_config_dump('flow.feeds', '');
 SELECT pg_extension_config_dump('flow.job', '');
@@ -211,6 +200,17 @@ CREATE TABLE flow.failure (
     transient boolean NOT NULL,
     attempts int NOT NULL,
     PRIMARY KEY (pipeline, part, partition)
+);
+
+-- How a log's large chunks are sliced, and the parts whose key that is; see src/store/slice.c.
+-- Chunks name the id, which is new whenever the columns are, and after a restore: in another
+-- encoding the same keys have other hashes.
+CREATE TABLE flow.slicing (
+    log int PRIMARY KEY,
+    id int NOT NULL DEFAULT nextval('flow.object_id'),
+    partitions int NOT NULL,
+    columns text[] NOT NULL,
+    readers int[] NOT NULL
 );
 
 -- A pipeline runs only in the database that it was started in, not in a copy.

@@ -223,18 +223,16 @@ BEGIN
 END $$;
 
 -- The columns that are a reader's key as they stand; or NULL.  Producers hash them, so they must be
--- of types whose functions are built in.
+-- of built-in types.  Not even of an enum, whose hash changes with its label.
 CREATE FUNCTION flow.plain_key(reader jsonb, input jsonb) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (SELECT CASE WHEN bool_and(coalesce(
                             (c.type, c.typmod) = ((k ->> 'type')::regtype, (k -> 'typmod')::int)
-                            AND (t.oid < 16384 OR t.typtype = 'e')
-                            AND o.collisdeterministic IS NOT false, false))
+                            AND flow.base_type(c.type)::oid < 16384 AND o.collisdeterministic IS NOT false, false))
                         THEN array_agg(g.name ORDER BY g.place) END
             FROM jsonb_array_elements_text(input -> 'group_by') WITH ORDINALITY g (name, place)
             JOIN jsonb_array_elements(reader -> 'key') WITH ORDINALITY e (k, place) USING (place)
             LEFT JOIN flow.columns(flow.relation_of((input ->> 'row_type')::regtype)) c USING (name)
-            LEFT JOIN pg_type t ON t.oid = flow.base_type(c.type)
             LEFT JOIN pg_collation o ON o.oid = (k ->> 'collation')::regcollation);
 END $$;
 

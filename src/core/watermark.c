@@ -17,7 +17,6 @@
 FlowSourceTime
 flow_source_time_read(const FlowRecord *status, const Jsonb *plan)
 {
-
 	return (FlowSourceTime){
 		.has_event_time = flow_plan_text(plan, "event_time") != NULL,
 		.lag = flow_plan_int(plan, "lag"),

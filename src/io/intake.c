@@ -507,7 +507,6 @@ load_sources(FlowIntake *intake)
 		Inlet *inlet = &intake->inlets[i];
 
 		inlet->source->status = flow_source_status(list_nth(statuses, i));
-
 		inlet->source->changed = false;
 		if (inlet->source->status.arrival > intake->arrival)
 		{

@@ -174,7 +174,6 @@ scan_ranges(Scanner *scanner)
 		BlockNumber nblocks = shared->heaps[i].nblocks;
 		uint64 end_range = first_range + ((uint64) nblocks + RANGE_BLOCKS - 1) / RANGE_BLOCKS;
 		Relation rel = table_open(shared->heaps[i].relid, AccessShareLock);
-
 		TableScanDesc scan = table_beginscan_strat(rel, GetActiveSnapshot(), 0, NULL, true, false);
 
 		scanner->stored_columns = flow_log_match_columns(scanner->log, RelationGetDescr(rel));

@@ -13,7 +13,6 @@
 static inline void
 add_parent(FlowLineage *lineage, const FlowItem *parent)
 {
-
 	/* A late parent counts only if all are, or one would make a whole batch's rows late. */
 	if (lineage->late && !parent->message.late)
 		lineage->event_time = parent->message.event_time;

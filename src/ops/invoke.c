@@ -289,7 +289,8 @@ handle_item(FlowStage *stage, FlowPort *port, FlowItem *item)
 
 	if (unlikely(port->handler == NULL))
 		prepare_handler(stage, port);
-	if (item->entry == NULL && (stage->is_keyed || port->handler->granularity == FLOW_PER_KEY))
+	if (item->message.input != NULL &&
+		(stage->is_keyed || port->handler->granularity == FLOW_PER_KEY))
 		item->entry = find_entry(stage, item);
 
 	if (unlikely(port->handler->granularity != FLOW_PER_ITEM))
@@ -308,7 +309,6 @@ handle_item(FlowStage *stage, FlowPort *port, FlowItem *item)
 void
 flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item)
 {
-
 	MemoryContext caller;
 
 	if (unlikely(stage->gathering != NULL) && stage->gathering != port)

@@ -66,7 +66,6 @@ typedef struct FlowItem
 /* What a row inherits from its parents. */
 typedef struct FlowLineage
 {
-
 	TimestampTz event_time;
 	TimestampTz arrival;
 	TimestampTz on_time_from;

@@ -160,7 +160,6 @@ needs_another_round(const FlowGoal *goal, List *logs)
 	for (int i = 0; i < goal->nlogs; i++)
 	{
 		const FlowLogStatus *log = list_nth(logs, i);
-
 		FlowSourceStatus status = flow_source_status(log);
 
 		if (!goal->logs[i].is_source ? !status.is_read : owes_chunk(goal, &status))

@@ -145,7 +145,6 @@ run_job(FlowTask *task, FlowEpoch *epoch, const FlowRecord *status)
 
 	op->skip = no_skip ? NULL : TextDatumGetCString(skip);
 	outcome = flow_job_epoch(task->job, epoch);
-
 	if (!no_skip && outcome <= FLOW_MORE && (op->skip == NULL || outcome == FLOW_IDLE))
 		flow_sql("UPDATE flow.job SET skip = NULL WHERE part = $1 AND partition = $2",
 				 flow_arg_int32(task->part), flow_arg_int32(task->partition));
@@ -180,7 +179,7 @@ run_epoch(FlowTask *task, FlowEpoch *epoch)
 		status = flow_rows_first(NULL, "job_pkey", FLOW_INDEX_KEY(task->part, task->partition));
 		if (status == NULL)
 			return FLOW_STALE;
-		if (task->job != NULL && task->job->epoch != flow_record_int64(status, "epoch"))
+		if (task->context != NULL && task->job->epoch != flow_record_int64(status, "epoch"))
 			flow_task_discard(task);
 	}
 	if (task->context == NULL)

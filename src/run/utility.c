@@ -18,6 +18,8 @@
 #include "commands/extension.h"
 #include "io/capture.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_type.h"
 #include "replication/logicalworker.h"
 #include "run/launcher.h"
 #include "run/utility.h"
@@ -122,6 +124,12 @@ after_command(Node *command)
 	if (IsA(command, TransactionStmt) &&
 		castNode(TransactionStmt, command)->kind == TRANS_STMT_COMMIT_PREPARED)
 		flow_signal(MyDatabaseId, FLOW_SIGNAL_CONFIG, 0);
+
+	if (IsA(command, AlterEnumStmt) && castNode(AlterEnumStmt, command)->oldVal != NULL &&
+		OidIsValid(get_extension_oid("flow", true)))
+		flow_sql("SELECT flow.check_new_label($1)",
+				 flow_arg_oid(typenameTypeId(
+					 NULL, makeTypeNameFromNameList(castNode(AlterEnumStmt, command)->typeName))));
 
 	if (IsA(command, AlterTableStmt) && castNode(AlterTableStmt, command)->objtype == OBJECT_TABLE)
 	{

@@ -6,7 +6,6 @@
 
 #include "access/xact.h"
 #include "base/rows.h"
-
 #include "base/settings.h"
 #include "base/signal.h"
 #include "base/time.h"
@@ -17,6 +16,7 @@
 #include "pgstat.h"
 #include "run/goal.h"
 #include "utils/fmgrprotos.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -165,6 +165,16 @@ check_can_wait(bool atomic)
 				errhint("Call flow.wait() outside the transaction, or use READ COMMITTED."));
 }
 
+/* A look reads in several steps, each of which must see all that the one before did. */
+static void
+begin_transaction_for_look(void)
+{
+	SPI_commit();
+	if (IsolationUsesXactSnapshot())
+		set_config_option("transaction_isolation", "read committed", PGC_USERSET, PGC_S_SESSION,
+						  GUC_ACTION_LOCAL, true, 0, false);
+}
+
 /* Each look is a transaction of its own where it can be, so no snapshot is held asleep. */
 PG_FUNCTION_INFO_V1(flow_wait);
 Datum
@@ -187,9 +197,11 @@ flow_wait(PG_FUNCTION_ARGS)
 	wait.name = PG_ARGISNULL(0) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(0));
 	wait.state = PG_ARGISNULL(1) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(1));
 	hurry_intake(&wait);
+	if (IsolationUsesXactSnapshot())
+		begin_transaction_for_look();
 	scratch = AllocSetContextCreate(wait.context, "flow wait", ALLOCSET_DEFAULT_SIZES);
 
-	for (bool first = true;; first = false)
+	for (;;)
 	{
 		bool over;
 
@@ -203,10 +215,10 @@ flow_wait(PG_FUNCTION_ARGS)
 			break;
 
 		/* The intake that was hurried may have missed a commit that the goal saw. */
-		if (!first && wait.goal != NULL && !flow_goal_is_logged(wait.goal))
+		if (wait.goal != NULL && !flow_goal_is_logged(wait.goal))
 			hurry_intake(&wait);
 		if (!atomic)
-			SPI_commit();
+			begin_transaction_for_look();
 		while (!flow_listener_heard(&wait.progress))
 		{
 			long timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
@@ -221,6 +233,9 @@ flow_wait(PG_FUNCTION_ARGS)
 		ConditionVariableCancelSleep();
 	}
 
+	/* What follows in a procedure gets the session's own isolation. */
+	if (!atomic && XactIsoLevel != DefaultXactIsoLevel)
+		SPI_commit();
 	SPI_finish();
 	PG_RETURN_VOID();
 }

@@ -232,6 +232,10 @@ run_in_transaction(FlowTask *task)
 	StartTransactionCommand();
 	pgstat_report_activity(STATE_RUNNING, flow_task_describe(task));
 
+	/* Losing an intake's commit loses nothing, and a job's commit flushes it before its own. */
+	if (task->kind == FLOW_TASK_INTAKE || flow_plan_bool(task->settings, "at_least_once"))
+		set_for_transaction("synchronous_commit", "off");
+
 	/* A user's row lock must not hold up the worker's other tasks for long. */
 	if (LockTimeout == 0)
 		set_for_transaction(
@@ -243,12 +247,8 @@ run_in_transaction(FlowTask *task)
 	outcome = flow_task_run(task, &epoch);
 	disable_timeout(epoch_timeout, false);
 
-	/*
-	 * Losing the commit of an intake, or of a job that only passed over others' rows,
-	 * loses nothing.  The next commit that matters flushes it before its own.
-	 */
-	if (task->kind == FLOW_TASK_INTAKE || (task->kind == FLOW_TASK_JOB && epoch.deliveries == 0) ||
-		flow_plan_bool(task->settings, "at_least_once"))
+	/* Nor does losing that of a job which only passed over others' rows. */
+	if (task->kind == FLOW_TASK_JOB && epoch.deliveries == 0)
 		set_for_transaction("synchronous_commit", "off");
 	PopActiveSnapshot();
 	CommitTransactionCommand();

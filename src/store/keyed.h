@@ -65,7 +65,6 @@ extern void flow_store_expect(FlowStore *store, uint32 hash);
 extern FlowEntry *flow_store_find(FlowStore *store, const FlowKey *key);
 extern FlowEntry *flow_store_cached(FlowStore *store, const FlowKey *key);
 extern void flow_store_release(FlowStore *store, FlowEntry *entry);
-
 extern void flow_store_flush(FlowStore *store);
 extern void flow_store_forget(FlowStore *store);
 extern Datum flow_store_keep(FlowStore *store, Datum value, Form_pg_attribute attr);

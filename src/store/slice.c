@@ -79,7 +79,7 @@ flow_log_load_slicing(FlowLog *log)
 	HeapTuple tuple;
 
 	ScanKeyInit(&key, COL_LOG + 1, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(log->id));
-	scan = systable_beginscan(rel, InvalidOid, false, SnapshotSelf, 1, &key);
+	scan = systable_beginscan(rel, flow_primary_key_index(rel), true, SnapshotSelf, 1, &key);
 	tuple = systable_getnext(scan);
 	if (tuple != NULL)
 	{

@@ -47,7 +47,6 @@ flow_timers_attach(FlowStore *store, int32 id, FlowWatchList *watches)
 	table->hash_index = flow_find_relation(psprintf("timers_%d_hash", id));
 	table->due_index = flow_find_relation(psprintf("timers_%d_due", id));
 	table->event_index = flow_find_relation(psprintf("timers_%d_event", id));
-
 	table->clock = FLOW_TIME_MIN;
 	flow_watch_relation(watches, table->relid, RowExclusiveLock, ACL_NO_RIGHTS);
 	store->timer_tables = lappend(store->timer_tables, table);
@@ -229,9 +228,8 @@ read_keys(FlowTimerTable *table, StrategyNumber due_is, int32 least_hash, int *w
 		table->paging = NULL;
 
 		/* Move a bound that the clock has passed, or each new cache would read it again. */
-
 		if (timers != NULL && timers->count > 0 && timers->stored_due <= table->clock &&
-			timers->first->at > table->clock)
+			timers->stored_due < timers->first->at)
 			flow_key_timers_changed(timers);
 
 		/* Leave room for messages, or each epoch would be full after one. */

@@ -110,29 +110,40 @@ write_to_pipeline() {
 	sql -c "CALL flow.wait('p', timeout => '1 hour')"
 }
 
-drain_queue() {
-	sql -c "CALL live.drain($((ROWS / 10)))"
-}
-
+# write_to_queue BATCH BY_ROW
 write_to_queue() {
 	local consumers
 
-	in_two drain_queue &
+	in_two drain_queue "$@" &
 	consumers=$!
 	in_two copy_rows queue 5
 	wait "$consumers"
 }
 
+drain_queue() {
+	sql -c "CALL live.drain($((ROWS / 10)), $1, $2)"
+}
+
+# measure_queue NAME BATCH BY_ROW
+measure_queue() {
+	sql -c 'TRUNCATE live.queue, live.drained' -c CHECKPOINT
+	measure "$1" rate $((ROWS / 10)) write_to_queue "${@:2}"
+	sql -v results=live.drained -v expected=live.expected_drained -f "$bench/check.sql"
+}
+
 run_live() {
 	begin_live
+	copy_rows plain 10
 	for _ in $(seq "$ROUNDS"); do
-		sql -c 'TRUNCATE live.queue, live.drained' -c CHECKPOINT
-		record 'live pipeline' "$(rate "$ROWS" write_to_pipeline)"
-		measure 'live queue' rate $((ROWS / 10)) write_to_queue
+		sql -c CHECKPOINT
+		measure 'live pipeline' rate "$ROWS" write_to_pipeline
+		measure_queue 'live queue' 1000 true
+		measure_queue 'live batches' 50000 false
 	done
 
 	heading 'live, rows/s to their results' peer
 	report 'the writers that feed it' 'live pipeline' 'live writers' '>= 0.95'
 	report 'a SKIP LOCKED queue' 'live pipeline' 'live queue' '>= 10'
+	report 'that queue, with GROUP BY' 'live pipeline' 'live batches'
 	end_live
 }

@@ -19,25 +19,32 @@ CALL flow.wait('p');
 CREATE TABLE queue (LIKE plain, id bigserial PRIMARY KEY);
 CREATE TABLE drained (key bigint PRIMARY KEY, n bigint) WITH (fillfactor = 45);
 
--- Handles each row as a per-message handler would, a thousand to a transaction, until so many are done.
--- Going by key keeps two consumers from deadlocking.
-CREATE PROCEDURE drain(total bigint) LANGUAGE plpgsql AS $$
+CREATE VIEW expected_drained AS SELECT key, count(*) FROM plain GROUP BY key;
+
+-- Takes so many rows to a transaction, until the total is done.  It upserts each, as a per-message
+-- handler would, or their counts.  Going by key keeps two consumers from deadlocking.
+CREATE PROCEDURE drain(total bigint, batch int, by_row boolean) LANGUAGE plpgsql AS $$
 DECLARE
-    taken record;
+    keys bigint[];
+    taken bigint;
 BEGIN
     LOOP
-        FOR taken IN
-            WITH batch AS (
-                DELETE FROM live.queue
-                WHERE id = ANY (ARRAY(SELECT id FROM live.queue ORDER BY id LIMIT 1000 FOR UPDATE SKIP LOCKED))
-                RETURNING key)
-            SELECT key FROM batch ORDER BY key
-        LOOP
-            INSERT INTO live.drained AS d VALUES (taken.key, 1) ON CONFLICT (key) DO UPDATE SET n = d.n + 1;
-        END LOOP;
-        IF NOT FOUND THEN
+        WITH deleted AS (
+            DELETE FROM live.queue
+            WHERE id = ANY (ARRAY(SELECT id FROM live.queue ORDER BY id LIMIT batch FOR UPDATE SKIP LOCKED))
+            RETURNING key)
+        SELECT array_agg(key ORDER BY key) INTO keys FROM deleted;
+
+        IF keys IS NULL THEN
             EXIT WHEN (SELECT sum(n) FROM live.drained) >= total;
             PERFORM pg_sleep(0.01);
+        ELSIF by_row THEN
+            FOREACH taken IN ARRAY keys LOOP
+                INSERT INTO live.drained AS d VALUES (taken, 1) ON CONFLICT (key) DO UPDATE SET n = d.n + 1;
+            END LOOP;
+        ELSE
+            INSERT INTO live.drained AS d SELECT k, count(*) FROM unnest(keys) k GROUP BY k ORDER BY k
+            ON CONFLICT (key) DO UPDATE SET n = d.n + excluded.n;
         END IF;
         COMMIT;
     END LOOP;

@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Keeping the figures of all rounds, and printing their medians.
 
+shopt -s inherit_errexit
+
 # record NAME VALUE
 record() {
 	printf '%s\t%s\n' "$1" "$2" >>"${sandbox:?}/figures"
@@ -8,8 +10,10 @@ record() {
 
 # measure NAME COMMAND...: records the number that it prints.
 measure() {
-	"${@:2}" </dev/null >"$sandbox/figure"
-	record "$1" "$(<"$sandbox/figure")"
+	local figure
+
+	figure=$("${@:2}" </dev/null)
+	record "$1" "$figure"
 }
 
 # percentile SHARE: of the numbers on standard input, if there are any.

@@ -33,18 +33,19 @@ CALL add_shape('jsonb', $$h AS key, jsonb_build_object('id', i, 'page', '/p/' ||
 CALL add_shape('toasted values', $$h AS key, (SELECT string_agg(md5(i || '/' || n), '')
                                               FROM generate_series(1, 256) n) AS body$$, share => 199);
 
--- A session ends after a minute of silence.  With few keys none does before the end; with many, each has one event.
+-- A session ends after a minute of silence.  With few keys none does before the end; with many, a tenth of
+-- them have a second event, which postpones a timer that has left the cache.
 CREATE TABLE shuffled AS SELECT * FROM shape_0 ORDER BY hashint8(i);
 CREATE TABLE many_keys AS
-SELECT hashint8extended(i, 0) AS key, timestamptz '2026-01-01Z' + i * interval '1 us' AS ts
-FROM generate_series(1, :n * 2) i;
+SELECT hashint8extended(i % (:n * 2), 0) AS key, timestamptz '2026-01-01Z' + i * interval '1 us' AS ts
+FROM generate_series(1, :n * 22 / 10) i;
 CREATE VIEW many_keys_expected AS SELECT key, count(*) FROM many_keys GROUP BY key;
 INSERT INTO cases (name, baseline, results, expected, events, definition)
 SELECT name, baseline, 'reports', expected, events,
        source(timed(), source_table => events_table) || reporter('count_in_session', 'in_order => true', 'end_session')
 FROM (VALUES ('sessions, 10,000 keys', 'bigint key', 'shape_0', 'shape_0_expected', :n),
              ('sessions, out of order', 'sessions, 10,000 keys', 'shuffled', 'shape_0_expected', :n),
-             ('sessions, a key for each event', 'sessions, 10,000 keys', 'many_keys', 'many_keys_expected', :n * 2))
+             ('sessions, ROWS keys', 'sessions, 10,000 keys', 'many_keys', 'many_keys_expected', :n * 22 / 10))
      v (name, baseline, events_table, expected, events);
 
 CREATE VIEW live_expected AS SELECT key, count(*) FROM live_0 GROUP BY key;

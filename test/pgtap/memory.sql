@@ -36,5 +36,18 @@ SELECT flow.advance_watermark('p', 'items', t(2000));
 SELECT cmp_ok(epochs_of_run(), '<', 100, 'and so do their timers');
 SELECT bag_eq('TABLE results', 'SELECT k FROM items UNION ALL SELECT k FROM items', 'each is handled once');
 
+CREATE OR REPLACE FUNCTION remember(m items, INOUT s states) LANGUAGE plpgsql AS $$
+BEGIN
+    s.padding := repeat('x', 500);
+    PERFORM flow.set_timer(m.at + interval '1 day' + s.k * interval '1 s');
+END $$;
+TRUNCATE results;
+INSERT INTO items SELECT generate_series(1, 2000), t(3000);
+SELECT run();
+INSERT INTO items SELECT generate_series(1, 2000), t(6000);
+SELECT run(), flow.advance_watermark('p', 'items', t(100000));
+SELECT cmp_ok(epochs_of_run(), '<', 100, 'also timers that were postponed after they were stored');
+SELECT bag_eq('TABLE results', 'SELECT generate_series(1, 2000)', 'each fires once, so evicted keys were found again');
+
 SELECT * FROM finish();
 ROLLBACK;

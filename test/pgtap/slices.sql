@@ -103,5 +103,11 @@ ROLLBACK TO fixture;
 SELECT add_sources(), add_readers('c', '{upper(k)}', 4), add_events(3000), run_both();
 SELECT is(in_log('count("#offsets")'), '(0)', 'a key that is an expression gets no slices');
 
+ROLLBACK TO fixture;
+CREATE TYPE parity AS ENUM ('even', 'odd');
+ALTER TABLE events ADD parity parity DEFAULT 'odd';
+SELECT add_sources(), add_readers('c', '{parity}', 4), add_events(3000), run_both();
+SELECT is(in_log('count("#offsets")'), '(0)', 'nor does an enum, whose labels can be renamed');
+
 SELECT * FROM finish();
 ROLLBACK;

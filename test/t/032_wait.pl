@@ -80,4 +80,39 @@ scenario 'it does not hold back vacuum' => sub {
 	is(finish($waiter), '', 'and wakes for its state');
 };
 
+scenario 'a session whose default is REPEATABLE READ' => sub {
+	define_counts();
+	sql("SELECT flow.start_pipeline('counts')");
+	is(sql(<<~'SQL'), 'repeatable read', 'sees each result, and keeps its isolation');
+		SET default_transaction_isolation = 'repeatable read';
+		CREATE PROCEDURE try(INOUT isolation text) LANGUAGE plpgsql AS $$
+		BEGIN
+			FOR round IN 1 .. 50 LOOP
+				INSERT INTO clicks (user_id, at) SELECT i, now() FROM generate_series(1, 1000) i;
+				COMMIT;
+				CALL flow.wait('counts');
+				ASSERT (SELECT count(*) FROM copies) = round * 1000;
+				isolation := current_setting('transaction_isolation');
+				COMMIT;
+			END LOOP;
+		END $$;
+		CALL try(NULL);
+		SQL
+};
+
+scenario 'commits that are being gathered do not keep it waiting' => sub {
+	sql("ALTER DATABASE $ENV{PGDATABASE} SET flow.intake_interval = '1 min'");
+	define_counts();
+	sql("SELECT flow.run_pipeline('counts')");
+	add_clicks(1) for 1 .. 2;
+	sql("SELECT flow.start_pipeline('counts'); CALL flow.wait('counts')");
+
+	start_writers();
+	await_writes(50);
+	cmp_ok(sql('SELECT backlog FROM flow.sources'), '>', 0, 'a steady flow is gathered');
+	is(error_of("CALL flow.wait('counts', timeout => '20 s');" x 20), '', 'but not for a caller');
+	stop_writers();
+	counts_are_right('hurried');
+};
+
 done_testing();

@@ -55,4 +55,25 @@ scenario 'with a stuck second stage' => sub {
 	sessions_are_right('restored');
 };
 
+scenario 'a sliced backlog is restored in another encoding' => sub {
+	my $latin = "$ENV{PGDATABASE}_latin";
+
+	sql(<<~'SQL');
+		CREATE TABLE words (word text);
+		CREATE TABLE copies (LIKE words);
+		SELECT flow.create_pipeline('p'), flow.add_source('p', 'words', from_table => 'words'),
+			flow.add_computation('p', 'copy', '{words}', '{word}', '{copies}', partitions => 6),
+			flow.add_sink('p', 'copies', to_table => 'copies'), flow.run_pipeline('p');
+		INSERT INTO words SELECT U&'\00E9' || i % 997 FROM generate_series(1, 10000) i;
+		SQL
+	sql("CREATE DATABASE $latin TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'");
+	my ($dump) = run_command([ 'pg_dump', $node->connstr($ENV{PGDATABASE}) ]);
+
+	local $ENV{PGDATABASE} = $latin;
+	sql($dump);
+	sql("SELECT flow.run_pipeline('p')");
+	same_rows('TABLE copies', 'TABLE words',
+		'every row is delivered, though its key has a new hash');
+};
+
 done_testing();
