@@ -58,15 +58,19 @@ flow_cursor_load(FlowCursor *cursor, int32 part, int32 partition, int32 log)
 	}
 }
 
-/* Replaces the path of "released" with a copy. */
+/* The place's path is copied. */
 void
-flow_cursor_keep_path(FlowCursor *cursor)
+flow_cursor_release(FlowCursor *cursor, FlowPlace place)
 {
-	const text *path = cursor->released.path;
-
-	resetStringInfo(&cursor->path);
-	appendBinaryStringInfoNT(&cursor->path, (const char *) path, (int) VARSIZE_ANY(path));
-	cursor->released.path = (text *) cursor->path.data;
+	if (place.path != NULL)
+	{
+		resetStringInfo(&cursor->path);
+		appendBinaryStringInfoNT(&cursor->path, (const char *) place.path,
+								 (int) VARSIZE_ANY(place.path));
+		place.path = (text *) cursor->path.data;
+	}
+	cursor->released = place;
+	cursor->changed = true;
 }
 
 /* Has this message, which is of the held or the direct kind, been delivered already? */

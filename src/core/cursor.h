@@ -34,18 +34,9 @@ typedef struct FlowCursor
 } FlowCursor;
 
 extern void flow_cursor_load(FlowCursor *cursor, int32 part, int32 partition, int32 log);
-extern void flow_cursor_keep_path(FlowCursor *cursor);
+extern void flow_cursor_release(FlowCursor *cursor, FlowPlace place);
 extern bool flow_cursor_has_passed(const FlowCursor *cursor, const FlowBatch *batch, int row,
 								   bool held);
 extern bool flow_cursor_store(FlowCursor *cursor);
-
-static inline void
-flow_cursor_release(FlowCursor *cursor, FlowPlace place)
-{
-	cursor->released = place;
-	cursor->changed = true;
-	if (place.path != NULL)
-		flow_cursor_keep_path(cursor);
-}
 
 #endif /* FLOW_CURSOR_H */

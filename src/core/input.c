@@ -121,9 +121,9 @@ set_times(const FlowInput *input, const FlowChunk *part, FlowBatch *batch)
 
 	if (!unpack_field(batch, FLOW_FIELD_WATERMARK, part->watermarks))
 		fill_field(batch, FLOW_FIELD_WATERMARK, TimestampTzGetDatum(FLOW_TIME_MIN), false);
-	from = batch->columns[unpack_field(batch, FLOW_FIELD_EVENT_TIME, part->event_times)
-							  ? column
-							  : flow_require_column(input->row_desc, part->time_column)];
+	from = *flow_batch_vector(batch, unpack_field(batch, FLOW_FIELD_EVENT_TIME, part->event_times)
+										 ? column
+										 : flow_require_column(input->row_desc, part->time_column));
 	times = flow_batch_new_vector(batch, column);
 	for (int row = 0, nrows = batch->nrows; row < nrows; row++)
 		times[row] = TimestampTzGetDatum(flow_vector_time(&from, row));
@@ -450,6 +450,16 @@ flow_input_replay(FlowInput *input, Snapshot snapshot, Size memory_limit)
 	}
 }
 
+/* Call before that row's batch is freed, and before the cursor is used. */
+void
+flow_input_note_released(FlowInput *input)
+{
+	if (input->released_batch != NULL)
+		flow_cursor_release(&input->cursor,
+							flow_place_of(input->released_batch, input->released_row));
+	input->released_batch = NULL;
+}
+
 /* Stores the cursor, with "replay_from" as far on as the held rows and the last mark allow. */
 bool
 flow_input_store(FlowInput *input)
@@ -458,6 +468,7 @@ flow_input_store(FlowInput *input)
 	const FlowHeldRow *first = flow_reorder_first(input->held);
 	int done = 0;
 
+	flow_input_note_released(input);
 	for (; done < list_length(input->held_chunks); done++)
 	{
 		HeldChunk *chunk = list_nth(input->held_chunks, done);

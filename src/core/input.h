@@ -53,6 +53,10 @@ struct FlowInput
 	FlowChunk mark;	  /* the last header that took effect */
 	FlowReorder *held;
 	List *held_chunks;
+
+	/* Or NULL: the held row that was delivered last, if the cursor does not say so yet. */
+	const FlowBatch *released_batch;
+	int released_row;
 };
 
 #define flow_message_field(message, field) flow_field((message)->batch, field)[(message)->row]
@@ -64,6 +68,7 @@ extern void flow_input_open(FlowInput *input, const Jsonb *plan, FlowWatchList *
 extern bool flow_input_load(FlowInput *input, Snapshot snapshot, TimestampTz watermark);
 extern void flow_input_reach_mark(FlowInput *input, Size memory_limit);
 extern void flow_input_replay(FlowInput *input, Snapshot snapshot, Size memory_limit);
+extern void flow_input_note_released(FlowInput *input);
 extern bool flow_input_store(FlowInput *input);
 
 #endif /* FLOW_INPUT_H */

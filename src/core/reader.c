@@ -240,6 +240,8 @@ peek_at_mark(FlowReader *reader)
 												 (first->time == reader->bound_time &&
 												  message->input->index > reader->bound_input)))
 	{
+		for (int i = 0; i < reader->ninputs; i++)
+			flow_input_note_released(reader->inputs[i]);
 		message->input = NULL;
 		set_clocks_at_mark(reader);
 		return FLOW_STEP_MARK;
@@ -304,7 +306,10 @@ flow_reader_advance(FlowReader *reader, FlowStep step)
 			input->next_direct++;
 			break;
 		case FLOW_STEP_HELD:
-			flow_cursor_release(&input->cursor, flow_place_of(message->batch, message->row));
+			input->released_batch = message->batch;
+			input->released_row = message->row;
+			if (unlikely(message->later_row == message->row))
+				flow_input_note_released(input);
 			flow_reorder_remove_first(input->held);
 			break;
 		case FLOW_STEP_MARK:

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
+#include "access/htup_details.h"
 #include "base/compat.h"
 #include "data/batch.h"
 #include "funcapi.h"
@@ -42,6 +43,7 @@ flow_batch_create(MemoryContext parent, TupleDesc desc, int nrows)
 	{
 		batch->columns[i].typlen = TupleDescAttr(desc, i)->attlen;
 		batch->columns[i].byval = TupleDescAttr(desc, i)->attbyval;
+		batch->columns[i].typalign = TupleDescAttr(desc, i)->attalign;
 	}
 	return batch;
 }
@@ -130,14 +132,58 @@ flow_batch_append(FlowBatch *batch, const Datum *values, const bool *nulls)
 	batch->nrows++;
 }
 
+/*
+ * For a tuple that has all the batch's columns, none of them dropped.  A backfill
+ * does this for every row, in half the time of heap_deform_tuple() and an append.
+ */
+void
+flow_batch_append_tuple(FlowBatch *batch, HeapTuple tuple)
+{
+	const bits8 *present = HeapTupleHasNulls(tuple) ? tuple->t_data->t_bits : NULL;
+	const char *data = GETSTRUCT(tuple);
+	int ncolumns = batch->ncolumns;
+	int row = batch->nrows;
+	Size offset = 0;
+
+	if (unlikely(row == batch->capacity))
+		grow_vectors(batch);
+
+	for (int i = 0; i < ncolumns; i++)
+	{
+		FlowVector vector = batch->columns[i];
+		bool isnull = present != NULL && att_isnull(i, present);
+
+		vector.nulls[row] = isnull;
+		if (unlikely(isnull))
+			vector.values[row] = 0;
+		else if (vector.byval)
+		{
+			offset = att_align_nominal(offset, vector.typalign);
+			vector.values[row] = fetch_att(data + offset, true, vector.typlen);
+			offset += vector.typlen;
+		}
+		else
+		{
+			offset = att_align_pointer(offset, vector.typalign, vector.typlen, data + offset);
+			vector.values[row] =
+				flow_batch_keep(batch, PointerGetDatum(data + offset), vector.typlen);
+			offset = att_addlength_pointer(offset, vector.typlen, data + offset);
+		}
+	}
+	batch->bytes += ncolumns * sizeof(Datum);
+	batch->nrows++;
+}
+
 /* Reads the first "ncolumns" columns of a row. */
 void
 flow_batch_get_row(const FlowBatch *batch, int row, int ncolumns, Datum *values, bool *nulls)
 {
 	for (int i = 0; i < ncolumns; i++)
 	{
-		values[i] = batch->columns[i].values[row];
-		nulls[i] = batch->columns[i].nulls[row];
+		const FlowVector *vector = flow_batch_vector(batch, i);
+
+		values[i] = vector->values[row];
+		nulls[i] = vector->nulls[row];
 	}
 }
 
@@ -179,7 +225,7 @@ flow_batch_scatter(FlowBatch *batch, const FlowBatch *from, const int *rows)
 {
 	for (int i = 0; i < from->ncolumns; i++)
 	{
-		FlowVector source = from->columns[i];
+		FlowVector source = *flow_batch_vector(from, i);
 		FlowVector target;
 
 		if (batch->columns[i].values == NULL)
@@ -194,7 +240,7 @@ flow_batch_scatter(FlowBatch *batch, const FlowBatch *from, const int *rows)
 	MemoryContextSetParent(from->context, batch->context);
 }
 
-/* The bytes of data in some rows' leading columns. */
+/* The bytes of data in some rows' leading columns.  For a packed vector, an estimate for all rows. */
 Size
 flow_batch_size(const FlowBatch *batch, int ncolumns, int first, int count)
 {
@@ -206,7 +252,11 @@ flow_batch_size(const FlowBatch *batch, int ncolumns, int first, int count)
 
 		if (vector->typlen > 0 && !TupleDescAttr(batch->desc, i)->attisdropped)
 			size += (Size) vector->typlen * count;
-		for (int row = first; vector->typlen == -1 && row < first + count; row++)
+		if (vector->typlen == -1 && vector->packed != 0)
+			size += Max(
+				(int64) toast_raw_datum_size(vector->packed) - (int64) count * (VARHDRSZ + 1), 0);
+		for (int row = first; vector->typlen == -1 && vector->packed == 0 && row < first + count;
+			 row++)
 			size +=
 				vector->nulls[row] ? 0 : VARSIZE_ANY_EXHDR(DatumGetPointer(vector->values[row]));
 	}

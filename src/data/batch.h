@@ -5,6 +5,7 @@
 #ifndef FLOW_BATCH_H
 #define FLOW_BATCH_H
 
+#include "access/htup.h"
 #include "access/tupdesc.h"
 #include "base/time.h"
 #include "nodes/primnodes.h"
@@ -19,6 +20,8 @@ typedef struct FlowVector
 	bool *nulls;
 	int16 typlen;
 	bool byval;
+	char typalign;
+	Datum packed; /* with no values yet: a compressed array of them; see flow_batch_vector() */
 } FlowVector;
 
 /*
@@ -33,7 +36,7 @@ typedef struct FlowBatch
 	int ncolumns;
 	int nrows;
 	int capacity;
-	Size bytes; /* of appended rows */
+	Size bytes; /* of appended rows, or that the packed vectors will take */
 	char *arena;
 	Size arena_free;
 	FlowVector columns[FLEXIBLE_ARRAY_MEMBER];
@@ -43,6 +46,7 @@ extern TupleDesc flow_desc_extend(TupleDesc desc, const char *name, Oid type);
 extern FlowBatch *flow_batch_create(MemoryContext parent, TupleDesc desc, int nrows);
 extern void flow_batch_free(FlowBatch *batch);
 extern void flow_batch_append(FlowBatch *batch, const Datum *values, const bool *nulls);
+extern void flow_batch_append_tuple(FlowBatch *batch, HeapTuple tuple);
 extern void flow_batch_get_row(const FlowBatch *batch, int row, int ncolumns, Datum *values,
 							   bool *nulls);
 extern void flow_batch_append_from(FlowBatch *batch, const FlowBatch *from, int row);
@@ -54,6 +58,18 @@ extern Datum flow_batch_row_datum(const FlowBatch *batch, int row, TupleDesc des
 extern Datum *flow_batch_new_vector(FlowBatch *batch, int column);
 extern void flow_batch_fill(FlowBatch *batch, int column, Datum value, bool isnull);
 extern Datum flow_batch_keep(FlowBatch *batch, Datum value, int16 typlen);
+
+/* In data/pack.c. */
+extern void flow_batch_unpack_vector(FlowBatch *batch, int column);
+
+/* A stream's columns in a reader's batch are read through this: most handlers need few of them. */
+static inline const FlowVector *
+flow_batch_vector(const FlowBatch *batch, int column)
+{
+	if (unlikely(batch->columns[column].packed != 0))
+		flow_batch_unpack_vector(unconstify(FlowBatch *, batch), column);
+	return &batch->columns[column];
+}
 
 /* A time from a vector of them; FLOW_TIME_MIN if it is NULL or infinite. */
 static inline TimestampTz

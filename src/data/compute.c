@@ -70,7 +70,7 @@ share_column(FlowBatch *batch, int column, Expr *expr)
 	while (IsA(expr, RelabelType))
 		expr = castNode(RelabelType, expr)->arg;
 	if (IsA(expr, Var))
-		batch->columns[column] = batch->columns[castNode(Var, expr)->varattno - 1];
+		batch->columns[column] = *flow_batch_vector(batch, castNode(Var, expr)->varattno - 1);
 	else
 		flow_batch_new_vector(batch, column);
 	return IsA(expr, Var);

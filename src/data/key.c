@@ -107,6 +107,20 @@ flow_key_type_create(TupleDesc desc)
 }
 
 static inline uint32
+hash_integer(uint64 value)
+{
+	return (uint32) (value * UINT64CONST(0x9E3779B97F4A7C15) >> 32);
+}
+
+static inline uint32
+hash_string(const char *bytes, Size length)
+{
+	if (length <= sizeof(uint64))
+		return hash_integer(flow_short_bytes(bytes, length)) + (uint32) length;
+	return hash_bytes((const unsigned char *) bytes, (int) length);
+}
+
+static inline uint32
 hash_value(const FlowKeyColumn *column, Datum value)
 {
 	const char *bytes;
@@ -114,11 +128,10 @@ hash_value(const FlowKeyColumn *column, Datum value)
 	switch (column->method)
 	{
 		case FLOW_KEY_INTEGER:
-			return (uint32) (DatumGetUInt64(value) * UINT64CONST(0x9E3779B97F4A7C15) >> 32);
+			return hash_integer(DatumGetUInt64(value));
 		case FLOW_KEY_BYTES:
 			bytes = DatumGetPointer(value);
-			return hash_bytes((const unsigned char *) VARDATA_ANY(bytes),
-							  (int) VARSIZE_ANY_EXHDR(bytes));
+			return hash_string(VARDATA_ANY(bytes), VARSIZE_ANY_EXHDR(bytes));
 		case FLOW_KEY_ENUM:
 			bytes = DatumGetCString(DirectFunctionCall1(enum_out, value));
 			return hash_bytes((const unsigned char *) bytes, (int) strlen(bytes));

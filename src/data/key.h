@@ -65,6 +65,22 @@ flow_key_in_range(FlowKeyRange range, uint32 hash)
 	return hash - range.lower <= range.upper - range.lower;
 }
 
+/* Up to eight bytes as a number that tells apart those of one length, with no call and no loop. */
+static inline uint64
+flow_short_bytes(const char *bytes, Size length)
+{
+	uint32 first;
+	uint32 last;
+
+	if (length < sizeof(uint32))
+		return length == 0 ? 0
+						   : (uint8) bytes[0] | (uint8) bytes[length / 2] << 8 |
+								 (uint8) bytes[length - 1] << 16;
+	memcpy(&first, bytes, sizeof(first));
+	memcpy(&last, bytes + length - sizeof(last), sizeof(last));
+	return (uint64) first << 32 | last;
+}
+
 static pg_attribute_always_inline bool
 flow_key_values_equal(const FlowKeyColumn *column, Datum a, Datum b)
 {
@@ -76,8 +92,12 @@ flow_key_values_equal(const FlowKeyColumn *column, Datum a, Datum b)
 		const char *right = DatumGetPointer(b);
 		Size length = VARSIZE_ANY_EXHDR(left);
 
-		return length == VARSIZE_ANY_EXHDR(right) &&
-			   memcmp(VARDATA_ANY(left), VARDATA_ANY(right), length) == 0;
+		if (length != VARSIZE_ANY_EXHDR(right))
+			return false;
+		if (length <= sizeof(uint64))
+			return flow_short_bytes(VARDATA_ANY(left), length) ==
+				   flow_short_bytes(VARDATA_ANY(right), length);
+		return memcmp(VARDATA_ANY(left), VARDATA_ANY(right), length) == 0;
 	}
 	return column->method == FLOW_KEY_GENERIC &&
 		   DatumGetBool(FunctionCall2Coll(column->equal, column->collation, a, b));

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/toast_compression.h"
 #include "access/toast_internals.h"
 #include "access/tupmacs.h"
@@ -15,6 +16,7 @@
 #include "catalog/pg_type_d.h"
 #include "data/pack.h"
 #include "utils/array.h"
+#include "utils/datum.h"
 
 /* Smaller arrays are not worth compressing. */
 #define COMPRESS_FROM 512
@@ -211,4 +213,35 @@ flow_unpack(FlowBatch *batch, int column, Datum stored)
 						  &vector->values, &vector->nulls, &nrows);
 
 	MemoryContextSwitchTo(caller);
+}
+
+/* The same, but a compressed array is only fetched, until flow_batch_vector() asks for it. */
+void
+flow_unpack_later(FlowBatch *batch, int column, Datum stored)
+{
+	struct varlena *array = (struct varlena *) DatumGetPointer(stored);
+	MemoryContext caller;
+
+	if (toast_get_compression_id(array) == TOAST_INVALID_COMPRESSION_ID)
+	{
+		flow_unpack(batch, column, stored);
+		return;
+	}
+	caller = MemoryContextSwitchTo(batch->context);
+	batch->columns[column].packed = VARATT_IS_EXTERNAL(array)
+										? PointerGetDatum(detoast_external_attr(array))
+										: datumCopy(stored, false, -1);
+	batch->bytes += toast_raw_datum_size(stored) + batch->nrows * sizeof(Datum);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+flow_batch_unpack_vector(FlowBatch *batch, int column)
+{
+	Datum packed = batch->columns[column].packed;
+
+	flow_unpack(batch, column, packed);
+	batch->columns[column].packed = 0;
+	batch->bytes -= toast_raw_datum_size(packed) + batch->nrows * sizeof(Datum);
+	pfree(DatumGetPointer(packed));
 }

@@ -258,7 +258,7 @@ serialize_row(StringInfo block, const FlowBatch *batch, int row)
 {
 	for (int i = 0; i < batch->desc->natts; i++)
 	{
-		const FlowVector *vector = &batch->columns[i];
+		const FlowVector *vector = flow_batch_vector(batch, i);
 		int size = (int) datumEstimateSpace(vector->values[row], vector->nulls[row], vector->byval,
 											vector->typlen);
 		char *next;
@@ -345,7 +345,7 @@ flow_reorder_add(FlowReorder *reorder, FlowBatch *batch, const int *rows, int nr
 	if (reorder->memory > memory_limit)
 		spill(reorder);
 
-	run->memory = MemoryContextMemAllocated(batch->context, true);
+	run->memory = MemoryContextMemAllocated(batch->context, true) + batch->bytes;
 	reorder->memory += run->memory;
 	reorder->count += nrows;
 	enqueue_run(reorder, run);

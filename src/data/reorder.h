@@ -16,7 +16,7 @@ typedef struct FlowHeldRow
 	TimestampTz time;
 	FlowBatch *batch;
 	int row;
-	int later_row; /* of the batch, FLOW_LOOK_AHEAD further on */
+	int later_row; /* of the batch, FLOW_LOOK_AHEAD further on; only its last has itself */
 } FlowHeldRow;
 
 extern FlowReorder *flow_reorder_create(TupleDesc desc);

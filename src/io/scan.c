@@ -24,6 +24,7 @@
 #include "utils/snapmgr.h"
 
 #define RANGE_BLOCKS 512
+#define PREFETCH_BYTES 512
 
 /* Holds what a worker packs while the leader is busy with a range of its own. */
 #define QUEUE_SIZE ((Size) 4 * 1024 * 1024)
@@ -133,24 +134,41 @@ finish_batch(Scanner *scanner, FlowBatch *batch, int64 sequence)
 	flow_batch_free(batch);
 }
 
+/* For a row from before a column was added, or of a table that has lost one. */
+static pg_noinline void
+append_any_tuple(const Scanner *scanner, FlowBatch *batch, HeapTuple tuple)
+{
+	Datum values[MaxHeapAttributeNumber];
+	bool nulls[MaxHeapAttributeNumber];
+
+	heap_deform_tuple(tuple, batch->desc, values, nulls);
+	for (int i = 0; i < batch->ncolumns; i++)
+		nulls[i] |= scanner->stored_columns[i] < 0;
+	flow_batch_append(batch, values, nulls);
+}
+
 static void
 scan_range(Scanner *scanner, TableScanDesc scan, int64 sequence)
 {
 	TupleDesc desc = RelationGetDescr(scan->rs_rd);
-	Datum values[MaxHeapAttributeNumber];
-	bool nulls[MaxHeapAttributeNumber];
+	bool has_dropped = false;
 	FlowBatch *batch = NULL;
 	HeapTuple tuple;
 
+	for (int i = 0; i < desc->natts; i++)
+		has_dropped |= scanner->stored_columns[i] < 0;
+
 	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
 	{
-		heap_deform_tuple(tuple, desc, values, nulls);
-		for (int i = 0; i < desc->natts; i++)
-			nulls[i] |= scanner->stored_columns[i] < 0;
-
 		if (batch == NULL)
 			batch = flow_batch_create(CurrentMemoryContext, desc, 0);
-		flow_batch_append(batch, values, nulls);
+		if (likely(!has_dropped && HeapTupleHeaderGetNatts(tuple->t_data) == desc->natts))
+			flow_batch_append_tuple(batch, tuple);
+		else
+			append_any_tuple(scanner, batch, tuple);
+
+		/* A page's rows lie in descending order, and have not been read yet. */
+		__builtin_prefetch((char *) tuple->t_data - PREFETCH_BYTES);
 		if (flow_scan_batch_is_full(batch))
 		{
 			finish_batch(scanner, batch, sequence++);

@@ -147,7 +147,7 @@ flow_source_evaluate(const FlowSource *source, FlowBatch *batch)
 							 FLOW_FLAG_FAILED_AT_SOURCE);
 
 	if (source->time_column != NULL)
-		*times = batch->columns[flow_find_column(source->row_desc, source->time_column)];
+		*times = *flow_batch_vector(batch, flow_find_column(source->row_desc, source->time_column));
 	else if (source->time_expr != NULL)
 		flow_compute_flagging(batch, column, source->time_expr, source->row_desc,
 							  flow_source_flags(source, batch), FLOW_FLAG_FAILED_AT_SOURCE);

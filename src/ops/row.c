@@ -123,7 +123,7 @@ read_column(const FlowRow *row, int column, bool *isnull)
 	{
 		const FlowMessage *message =
 			&(likely(call->item != NULL) ? call->item : flow_call_item(call))->message;
-		const FlowVector *vector = &message->batch->columns[column];
+		const FlowVector *vector = flow_batch_vector(message->batch, column);
 
 		*isnull = vector->nulls[message->row];
 		return vector->values[message->row];
@@ -183,9 +183,13 @@ flow_row_get(const FlowRow *row, const char *name, Oid type)
 	{
 		if (binding->in_entry >= 0 && !item->entry->nulls[binding->in_entry])
 			return item->entry->values[binding->in_entry];
-		if (row->kind == FLOW_ROW_MESSAGE &&
-			!item->message.batch->columns[binding->column].nulls[item->message.row])
-			return item->message.batch->columns[binding->column].values[item->message.row];
+		if (row->kind == FLOW_ROW_MESSAGE)
+		{
+			const FlowVector *vector = &item->message.batch->columns[binding->column];
+
+			if (likely(vector->packed == 0 && !vector->nulls[item->message.row]))
+				return vector->values[item->message.row];
+		}
 	}
 	return get_any_column(row, name, type);
 }

@@ -184,7 +184,6 @@ flow_wait(PG_FUNCTION_ARGS)
 				  castNode(CallContext, fcinfo->context)->atomic || IsSubTransaction();
 	Wait wait = {.began = GetCurrentTimestamp()};
 	TimestampTz deadline = FLOW_TIME_MAX;
-
 	MemoryContext scratch;
 
 	check_can_wait(atomic);

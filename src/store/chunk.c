@@ -166,7 +166,7 @@ fill_with_default(FlowBatch *batch, TupleDesc row_desc, int column)
 }
 
 /*
- * Sets the leading columns of a batch, made with the chunk's number of rows.
+ * Sets the leading columns of a batch, made with the chunk's number of rows, for flow_batch_vector().
  * "stored_columns" is from flow_log_match_columns().  Defaults are users' code.
  */
 void
@@ -176,7 +176,7 @@ flow_chunk_unpack(const FlowChunk *chunk, FlowBatch *batch, TupleDesc row_desc,
 	for (int i = 0; i < row_desc->natts; i++)
 	{
 		if (stored_columns[i] >= 0 && chunk->arrays[stored_columns[i]] != 0)
-			flow_unpack(batch, i, chunk->arrays[stored_columns[i]]);
+			flow_unpack_later(batch, i, chunk->arrays[stored_columns[i]]);
 		else
 			flow_batch_fill(batch, i, 0, true);
 	}
