@@ -1,5 +1,6 @@
 TOP := $(dir $(firstword $(MAKEFILE_LIST)))
-TASKS = check model accept demo bench lint format
+TASKS = check model chaos soak check-upgrade check-sanitizers check-assertions check-valgrind \
+	accept demo bench lint format
 
 # The tasks install PostgreSQL where it is missing, so they do without PGXS.
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
@@ -15,6 +16,28 @@ check:
 
 model:
 	@FLOW_MODEL_SEEDS=$(or $(SEEDS),1-2000) $(TOP)test/check.sh test/t/060_model.pl
+
+chaos:
+	@FLOW_FAULTS=$(or $(FAULTS),1000) $(TOP)test/check.sh test/t/080_chaos.pl
+
+soak:
+	@PG_TEST_TIMEOUT_DEFAULT=3600 $(TOP)test/check.sh test/long/soak.pl test/long/held_snapshot.pl
+
+check-upgrade:
+	@$(TOP)test/check.sh test/long/upgrade.pl
+
+check-sanitizers:
+	@FLOW_UNDER=sanitizers $(TOP)test/check.sh $(TESTS)
+
+# These run a hundred times slower where caches are discarded, and fifty under Valgrind.
+CORE_TESTS = sql/example.sql $(patsubst %,test/pgtap/%.sql,capture state timers)
+
+check-assertions:
+	@FLOW_UNDER=assertions $(TOP)test/check.sh $(TESTS)
+	@FLOW_UNDER=discarded-caches $(TOP)test/check.sh $(or $(TESTS),$(CORE_TESTS))
+
+check-valgrind:
+	@FLOW_UNDER=valgrind $(TOP)test/check.sh $(or $(TESTS),$(CORE_TESTS))
 
 accept:
 	cp $(TOP)results/*.out $(TOP)expected/

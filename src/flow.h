@@ -103,6 +103,9 @@ extern PGDLLEXPORT void flow_change_timers(FlowCall *call, FlowTimerAction actio
 										   const char *stream, TimestampTz at,
 										   TimestampTz event_time);
 
+/* Moves the current item to the dead letters, with none of its effects.  It raises an error. */
+extern PGDLLEXPORT void flow_fail_message(FlowCall *call, const char *reason);
+
 /* Waits until one of the pipeline's throttlers grants so much. */
 extern PGDLLEXPORT void flow_throttle(FlowCall *call, const char *throttler, double amount);
 

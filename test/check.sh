@@ -3,9 +3,12 @@
 #
 # Leaves pg_regress's output and all logs in results/; "make accept" copies the output to expected/.
 # Tests on real data read it from FLOW_DATA (default ../shared/data), if that exists.
+# FLOW_UNDER is one of: sanitizers, assertions, discarded-caches, valgrind.
 
 # shellcheck source=test/lib/sandbox.sh
 source "$(dirname "$0")/lib/sandbox.sh"
+# shellcheck source=test/lib/servers.sh
+source "$top/test/lib/servers.sh"
 shopt -s nullglob
 
 # With glibc, makes a use of freed memory show.
@@ -25,8 +28,8 @@ sort_tests() {
 		sql/flow--*) ;;
 		sql/*.sql) regress+=("$(basename "$test" .sql)") ;;
 		test/pgtap/*.sql) pgtap+=("$test") ;;
-		test/t/*.pl) tap+=("$test") ;;
-		*) die "$test is not in sql/, test/pgtap/ or test/t/." ;;
+		test/t/*.pl | test/long/*.pl) tap+=("$test") ;;
+		*) die "$test is not in sql/, test/pgtap/, test/t/ or test/long/." ;;
 		esac
 	done
 }
@@ -60,6 +63,25 @@ copy_inputs() {
 		cp -RL "$data" "$FLOW_DATA"
 	fi
 	give_to_server "$home"
+}
+
+install_server() {
+	case ${FLOW_UNDER:-} in
+	sanitizers) export COPT='-fsanitize=address,undefined -fno-omit-frame-pointer -fno-lto' ;;
+	assertions | discarded-caches | valgrind) use_asserting_postgres ;;
+	?*) die "FLOW_UNDER cannot be $FLOW_UNDER." ;;
+	esac
+	if [[ ${tap[*]} == */upgrade.pl* ]]; then
+		export FLOW_NEW_POSTGRES=$sandbox/new
+		install_conda_postgres 18 "$FLOW_NEW_POSTGRES"
+	fi
+	install_flow "${modules[@]}"
+
+	case ${FLOW_UNDER:-} in
+	sanitizers) run_postgres_under_sanitizers ;;
+	valgrind) run_postgres_under_valgrind ;;
+	discarded-caches) discard_caches ;;
+	esac
 }
 
 show_logs() {
@@ -133,16 +155,18 @@ cd "$top" || exit
 sort_tests "$@"
 install_packages
 copy_inputs
-install_flow "${modules[@]}"
+install_server
 cd "$home/flow" || exit
 pgxs_tests=$(dirname "$(pg_config --pgxs)")/../test
 export PG_REGRESS=$pgxs_tests/regress/pg_regress
 
-((${#regress[@]} + ${#pgtap[@]} == 0)) || start_server 'fsync = off' 'max_prepared_transactions = 10'
+((${#regress[@]} + ${#pgtap[@]} == 0)) || start_server 'fsync = off' 'max_prepared_transactions = 10' \
+	"${TEMP_CONFIG:+include = '$TEMP_CONFIG'}"
 ((${#regress[@]} == 0)) || run_regress
 ((${#pgtap[@]} == 0)) || run_pgtap
 ((${#tap[@]} == 0)) || run_tap
 keep_results
+check_findings || ((++failed))
 
 echo "$passed passed, $failed failed"
 ((failed == 0))

@@ -15,8 +15,10 @@ CREATE TABLE flow.pipeline (
     settings jsonb NOT NULL GENERATED ALWAYS AS (spec -> 'settings') STORED,
     state text NOT NULL DEFAULT 'unknown',
     until_idle boolean NOT NULL DEFAULT false,
+    redriving boolean NOT NULL DEFAULT false,  -- it may have marked dead letters
     version bigint NOT NULL DEFAULT 0,   -- new with each change of state or plans
-    installed bigint NOT NULL DEFAULT 0  -- counts the changes of plans
+    installed bigint NOT NULL DEFAULT 0,  -- counts the changes of plans
+    encoding name NOT NULL DEFAULT getdatabaseencoding()  -- that its keys were hashed in
 );
 
 -- What is installed of a spec.  The kinds are source, stream (one with a log), throttler,
@@ -78,7 +80,8 @@ CREATE TABLE flow.job (
     lower_key bigint NOT NULL,
     upper_key bigint NOT NULL,
     epoch bigint NOT NULL DEFAULT 0,
-    skip text,  -- set the next message aside, with this error
+    skip jsonb,  -- by id, the error to set a message aside with; an empty one to pass it over
+    redriven_to bigint,  -- if it has dead letters to redrive: the id of the last that it has passed
     watermark timestamptz NOT NULL DEFAULT '-infinity',
     system timestamptz NOT NULL DEFAULT '-infinity',
     await_event timestamptz NOT NULL DEFAULT 'infinity',
@@ -160,9 +163,11 @@ CREATE TABLE flow.dead_letter (
     event_time timestamptz,
     error text NOT NULL,
     failed_at timestamptz NOT NULL,
-    message_id text NOT NULL
+    message_id text NOT NULL,
+    fields jsonb NOT NULL,  -- each column's text
+    arrival timestamptz NOT NULL,
+    redriving boolean NOT NULL
 );
-CREATE INDEX ON flow.dead_letter USING hash (message_id);
 
 CREATE TABLE flow.queue (relation regclass PRIMARY KEY, row_type regtype NOT NULL);
 
@@ -196,9 +201,20 @@ CREATE TABLE flow.failure (
     hint text,
     context text NOT NULL,
     message jsonb,
-    unkeyed text,  -- the id of a message whose key could not be computed
+    message_id text,
+    unkeyed boolean NOT NULL,  -- its key could not be computed
     transient boolean NOT NULL,
     attempts int NOT NULL,
+    PRIMARY KEY (pipeline, part, partition)
+);
+
+-- A task's attempts since its last progress; see src/run/crash.c.
+CREATE TABLE flow.attempt (
+    pipeline int REFERENCES flow.pipeline ON DELETE CASCADE,
+    part int,
+    partition int,
+    is_open boolean NOT NULL,
+    crashes int NOT NULL,
     PRIMARY KEY (pipeline, part, partition)
 );
 

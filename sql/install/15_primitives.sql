@@ -9,6 +9,8 @@ CREATE FUNCTION flow.guard_state() RETURNS trigger
 
 CREATE FUNCTION flow.invoke(action text, name text, args jsonb) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_invoke';
+CREATE FUNCTION flow.invoke_for_count(action text, name text, args jsonb) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_invoke';
 CREATE FUNCTION flow.lock_pipeline(pipeline int) RETURNS void
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_lock_pipeline';
 CREATE FUNCTION flow.announce(pipeline int, needs_workers boolean) RETURNS void
@@ -41,6 +43,9 @@ CREATE FUNCTION flow.can_assign(from_type regtype, to_type regtype) RETURNS bool
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_can_assign';
 CREATE FUNCTION flow.can_be_key(type regtype) RETURNS boolean
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_can_be_key';
+
+CREATE FUNCTION flow.timer_hash(key record) RETURNS int
+    STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_timer_hash';
 
 CREATE FUNCTION flow.run_own_ddl(command text) RETURNS void
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_run_own_ddl';

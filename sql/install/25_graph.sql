@@ -34,12 +34,15 @@ CREATE FUNCTION flow.configured(definition jsonb, settings jsonb) RETURNS jsonb 
         ELSE '{}' END;
 
 CREATE FUNCTION flow.epoch_limits(settings jsonb) RETURNS jsonb IMMUTABLE
-    RETURN flow.pick(settings, 'max_rows_per_epoch', 'max_epoch_duration', 'cache_size');
+    RETURN flow.pick(settings, 'max_rows_per_epoch', 'max_epoch_duration', 'cache_size', 'handler_timeout');
+
+CREATE FUNCTION flow.sets_aside(part jsonb) RETURNS boolean IMMUTABLE
+    RETURN nullif(part ->> 'on_error' = 'dead_letter', false);
 
 -- The computation that runs a source's handler.
 CREATE FUNCTION flow.handler_of_source(name text, source jsonb) RETURNS jsonb IMMUTABLE
     RETURN flow.pick(source, 'search_path', 'on_message', 'outputs', 'mode', 'state', 'parameters', 'on_init',
-                     'on_sync', 'event_time', 'partitions')
+                     'on_sync', 'event_time', 'partitions', 'on_error')
         || flow.epoch_limits(source)
         || jsonb_strip_nulls(jsonb_build_object(
                'inputs', ARRAY[name], 'group_by', source -> 'partition_by', 'timers', 'event_time',
@@ -52,7 +55,7 @@ DECLARE
     section text;
 BEGIN
     spec := flow.configured(spec, flow.pick(spec -> 'settings', 'workers', 'parameters'));
-    FOREACH section IN ARRAY '{sources, computations, throttlers}'::text[] LOOP
+    FOREACH section IN ARRAY '{sources, computations, sinks, throttlers}'::text[] LOOP
         spec := jsonb_set(spec, ARRAY[section], (
             SELECT coalesce(jsonb_object_agg(key, flow.configured(value, spec -> 'part_settings' -> key)),
                             '{}')

@@ -21,6 +21,9 @@ BEGIN
     END IF;
 END $$;
 
+CREATE FUNCTION flow.check_on_error(part jsonb) RETURNS void
+    RETURN flow.check_choice('on_error', coalesce(part ->> 'on_error', 'retry'), '{retry, dead_letter}');
+
 CREATE FUNCTION flow.check_parameters(part jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF jsonb_typeof(part -> 'parameters') <> 'object' THEN

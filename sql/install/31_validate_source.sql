@@ -90,6 +90,7 @@ BEGIN
         PERFORM flow.check_source_table(p, source);
     END IF;
 
+    PERFORM flow.check_on_error(source);
     row_type := flow.stream_type(p, name);
     IF to_regtype(declared) <> row_type THEN
         PERFORM flow.fail(format('its rows are of type %s, not %s', row_type, declared),
@@ -138,14 +139,22 @@ END $$;
 CREATE FUNCTION flow.follows_clock(source jsonb) RETURNS boolean IMMUTABLE
     RETURN source ? 'idle_timeout' OR NOT source ? 'event_time';
 
--- A log's row has an array for each column, and must fit a page when they are all toasted.
+-- Below the executor it would read as NULL.
+CREATE FUNCTION flow.check_no_virtual_column(relation regclass) RETURNS void
+BEGIN ATOMIC
+    SELECT flow.fail(format('column "%s" of %s is virtual', attname, relation), 'Make it STORED.',
+                     'feature_not_supported')
+    FROM pg_attribute WHERE attrelid = relation AND attgenerated = 'v' AND NOT attisdropped;
+END;
+
 CREATE FUNCTION flow.check_storable(row_type regtype) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF cardinality(flow.column_names(flow.relation_of(row_type))) > 300 THEN
-        PERFORM flow.fail(format('%s has more than 300 columns', row_type),
-                          'Write the columns that are needed to a queue, and read that.',
-                          'too_many_columns');
-    END IF;
+    PERFORM flow.fail(format('column "%s" has a name that flow keeps for itself', name),
+                      'Rename it, or read the table with a query that does.', 'reserved_name')
+    FROM flow.columns(flow.relation_of(row_type))
+    WHERE name ~ '^#(position|rows?|spilled|arrivals?|time_column|event_times?|greatest|lag|watermarks?)$'
+       OR name ~ '^#(unread_from|flags|origins|paths|continues|idle|ended|slices|slicing|offsets|rest)$';
+    PERFORM flow.check_no_virtual_column(flow.relation_of(row_type));
     PERFORM flow.fail(format('column "%s" of type %s cannot be stored', c.name, c.type),
                       'Read the table with a query that casts it.', 'feature_not_supported')
     FROM flow.columns(flow.relation_of(row_type)) c JOIN pg_type t ON t.oid = flow.base_type(c.type)

@@ -15,6 +15,7 @@ BEGIN
                           'wrong_object_type');
     END IF;
     PERFORM flow.check_rights(p.owner, flow.search_path(computation), state, 'rawdt');
+    PERFORM flow.check_no_virtual_column(state);
 
     PERFORM flow.fail(format('%s is the state of computation "%s" too', state, other),
                       'Give each computation a state table of its own.', 'object_in_use')

@@ -49,8 +49,8 @@ RETURNS jsonb STABLE
     RETURN jsonb_build_object(
         'stream', stream,
         'row_type', row_type::text,
-        'sinks', (SELECT jsonb_agg(jsonb_build_object('name', key, 'table', value -> 'to_table',
-                                                      'mode', value -> 'mode'))
+        'sinks', (SELECT jsonb_agg(jsonb_build_object('name', key, 'table', value -> 'to_table')
+                                   || flow.pick(value, 'mode', 'on_error'))
                   FROM jsonb_each(p.spec -> 'sinks')
                   WHERE value ->> 'stream' = stream AND key = coalesce(sink, key)));
 
@@ -128,6 +128,7 @@ DECLARE
 BEGIN
     PERFORM flow.check_name('stream', stream);
     PERFORM flow.check_choice('mode', sink ->> 'mode', '{append, upsert, delete}');
+    PERFORM flow.check_on_error(sink);
     IF NOT sink ? 'to_table' THEN
         PERFORM flow.fail('it needs to_table', 'Name the table that it writes.');
     ELSIF sink -> 'to_table' = p.spec -> 'sources' -> stream -> 'from_table' AND sink ->> 'mode' = 'append'
@@ -160,5 +161,6 @@ BEGIN
         'outputs', jsonb_build_array(flow.output_plan(p, stream, row_type, name)
                                      || jsonb_build_object('depends_on', ARRAY[stream])),
         'settings', flow.epoch_limits(p.spec -> 'settings'),
+        'sets_aside', flow.sets_aside((p.spec -> 'sources' -> stream) || sink),
         'key', '[]'::jsonb, 'in_order', false, 'partitions', 1);
 END $$;

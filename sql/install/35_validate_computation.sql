@@ -75,7 +75,7 @@ BEGIN
     PERFORM flow.check_choice('in_order', computation ->> 'in_order', '{true, false}');
     PERFORM flow.check_choice('processing_mode', computation ->> 'processing_mode',
                               '{exactly_once, at_least_once}');
-    PERFORM flow.check_parameters(computation);
+    PERFORM flow.check_parameters(computation), flow.check_on_error(computation);
     PERFORM flow.check_name('stream', stream) FROM unnest(inputs) stream;
 
     IF (computation -> 'partitions')::int NOT BETWEEN 1 AND 256 THEN
@@ -108,6 +108,7 @@ BEGIN
         'is_source', p.spec -> 'sources' ? stream,
         'row_type', flow.stream_type(p, stream)::text,
         'group_by', group_by,
+        'sets_aside', flow.sets_aside(p.spec -> 'sources' -> stream),
         'throttler', throttler,
         'throttler_copy', CASE WHEN throttler IS NOT NULL THEN array_position(
             flow.texts(p.spec -> 'readers' -> stream)
@@ -297,6 +298,7 @@ BEGIN
         || jsonb_strip_nulls(jsonb_build_object(
             'search_path', flow.search_path(computation),
             'swift', is_swift,
+            'sets_aside', flow.sets_aside(computation),
             'host', CASE WHEN whole THEN nullif(flow.host_of(p.spec, name), name) END,
             'inputs', compiled.inputs,
             'outputs', flow.compile_outputs(p, name, ports, whole),

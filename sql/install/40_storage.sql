@@ -4,43 +4,7 @@
 -- rows.  They belong to the extension's owner: whoever owned a log could make
 -- producers run an index expression.
 
-CREATE FUNCTION flow.log_name(source int) RETURNS text IMMUTABLE RETURN 'flow.log_' || source::text;
 CREATE FUNCTION flow.timers_name(part int) RETURNS text IMMUTABLE RETURN 'flow.timers_' || part::text;
-
--- The columns are those of a FlowChunk, in the order that chunk.c expects.
-CREATE FUNCTION flow.create_log(source int, owner regrole) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE format('CREATE TABLE %1$s (
-        "#position" bigint PRIMARY KEY,
-        "#rows" int NOT NULL,
-        "#spilled" bigint[],
-        "#arrival" timestamptz NOT NULL,
-        "#arrivals" timestamptz[],
-        "#time_column" text,
-        "#event_times" timestamptz[],
-        "#greatest" timestamptz NOT NULL,
-        "#lag" bigint NOT NULL,
-        "#watermark" timestamptz NOT NULL,
-        "#watermarks" timestamptz[],
-        "#unread_from" timestamptz,
-        "#flags" smallint[],
-        "#origins" bigint[],
-        "#paths" text[],
-        "#continues" boolean NOT NULL,
-        "#idle" boolean NOT NULL,
-        "#ended" boolean NOT NULL,
-        "#slices" bigint[],
-        "#slicing" int,
-        "#offsets" smallint[]);
-        ALTER TABLE %1$s ALTER "#arrivals" SET STORAGE EXTERNAL,
-            ALTER "#event_times" SET STORAGE EXTERNAL, ALTER "#watermarks" SET STORAGE EXTERNAL,
-            ALTER "#flags" SET STORAGE EXTERNAL, ALTER "#origins" SET STORAGE EXTERNAL,
-            ALTER "#paths" SET STORAGE EXTERNAL, ALTER "#offsets" SET STORAGE EXTERNAL',
-        flow.log_name(source));
-    PERFORM flow.restrict_table(flow.log_name(source));
-    EXECUTE format('GRANT SELECT ("#position", "#rows", "#arrival") ON %s TO %s',
-                   flow.log_name(source), owner);
-END $$;
 
 -- Takes back what ALTER DEFAULT PRIVILEGES gave.
 CREATE FUNCTION flow.restrict_table(relation regclass) RETURNS void LANGUAGE plpgsql AS $$
@@ -55,105 +19,9 @@ BEGIN
     END LOOP;
 END $$;
 
--- The stream columns of a log, with the types of their values.
-CREATE FUNCTION flow.log_columns(source int) RETURNS TABLE (name text, type regtype, element regtype) STABLE
-BEGIN ATOMIC
-    SELECT c.name, flow.base_type(t.typelem), t.typelem
-    FROM flow.columns(to_regclass(flow.log_name(source))) c JOIN pg_type t ON t.oid = c.type
-    WHERE c.num > 21;
-END;
-
--- The ALTER TABLE clause that adds a column.  Arrays hold base types, as those of a domain would block
--- its changes.  Arrays do not nest, so an array type gets a domain of flow's own.  Chunks come compressed.
-CREATE FUNCTION flow.new_log_column(source int, name text, type regtype) RETURNS text
-LANGUAGE plpgsql AS $$
-DECLARE
-    element text := format_type(type, -1);
-BEGIN
-    IF (SELECT typarray = 0 FROM pg_type WHERE oid = type) THEN
-        element := format('%s_%s', flow.log_name(source), nextval('flow.object_id'));
-        EXECUTE format('CREATE DOMAIN %s AS %s', element, format_type(type, -1));
-    END IF;
-    RETURN format('ADD %I %s[], ALTER %1$I SET STORAGE EXTERNAL', name, element);
-END $$;
-
--- Chunks whose event times are in the column get a copy of them.
-CREATE FUNCTION flow.drop_log_column(source int, name text) RETURNS void
-LANGUAGE plpgsql SET timezone = 'UTC' AS $$
-DECLARE
-    c record;
-BEGIN
-    SELECT * INTO c FROM flow.log_columns(source) l WHERE l.name = drop_log_column.name;
-    IF c.type IN ('timestamptz'::regtype, 'timestamp'::regtype) THEN
-        EXECUTE format('UPDATE %s SET "#event_times" = %I, "#time_column" = NULL WHERE "#time_column" = $1',
-                       flow.log_name(source), name) USING name;
-    END IF;
-    DELETE FROM flow.slicing WHERE log = source AND drop_log_column.name = ANY (columns);
-    EXECUTE format('ALTER TABLE %s DROP %I', flow.log_name(source), name);
-    IF c.element <> c.type THEN
-        EXECUTE format('DROP DOMAIN %s', c.element);
-    END IF;
-END $$;
-
--- Does the source have rows that a reader has yet to get?
-CREATE FUNCTION flow.has_unread_rows(source int) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM flow.close_inbox(source);
-    RETURN (SELECT s.has_held
-                   OR (flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END)).messages > 0
-            FROM flow.log_status s WHERE s.id = source);
-END $$;
-
--- Gives a log the columns that its row type has now.
-CREATE FUNCTION flow.update_log(source int, row_type regtype, after_rename boolean DEFAULT false)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    rows regclass := flow.relation_of(row_type);
-    c record;
-    new_name text;
-    additions text;
-BEGIN
-    FOR c IN SELECT l.name, r.name IS NULL AS is_gone
-             FROM flow.log_columns(source) l LEFT JOIN flow.columns(rows) r USING (name)
-             WHERE l.type IS DISTINCT FROM flow.base_type(r.type)
-    LOOP
-        IF c.is_gone AND after_rename THEN
-            SELECT name INTO new_name FROM flow.columns(rows)
-            EXCEPT SELECT name FROM flow.log_columns(source);
-            EXECUTE format('ALTER TABLE %1$s RENAME %2$I TO %3$I;
-                            UPDATE %1$s SET "#time_column" = %3$L WHERE "#time_column" = %2$L',
-                           flow.log_name(source), c.name, new_name);
-            UPDATE flow.slicing SET columns = array_replace(columns, c.name, new_name) WHERE log = source;
-        ELSIF NOT c.is_gone AND flow.has_unread_rows(source) THEN
-            PERFORM flow.fail(format('unread rows have the old type of column "%s"', c.name),
-                              'Let the pipeline catch up first.', 'object_in_use');
-        ELSE
-            PERFORM flow.drop_log_column(source, c.name);
-        END IF;
-    END LOOP;
-
-    PERFORM flow.check_storable(row_type);
-    SELECT string_agg(flow.new_log_column(source, name, flow.base_type(type)), ', ' ORDER BY num)
-    INTO additions
-    FROM flow.columns(rows) WHERE name NOT IN (SELECT name FROM flow.log_columns(source));
-    IF additions IS NOT NULL THEN
-        EXECUTE format('ALTER TABLE %s %s', flow.log_name(source), additions);
-    END IF;
-
-    PERFORM flow.adopt('pg_class', flow.log_name(source)::regclass);
-    PERFORM flow.adopt('pg_type', element) FROM flow.log_columns(source) WHERE element <> type;
-END $$;
-
-CREATE FUNCTION flow.drop_log(source int) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM flow.drop_log_column(source, name) FROM flow.log_columns(source) WHERE element <> type;
-    EXECUTE format('DROP TABLE %s', flow.log_name(source));
-END $$;
-
 -- One row for each key with timers, in the layout that timer_rows.c expects.  Keys may be
 -- NULL or long, so they are found by hash.
-CREATE FUNCTION flow.create_timers(part int, key jsonb, owner regrole) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION flow.create_timers(part int, key jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('CREATE TABLE %1$s (
         due timestamptz NOT NULL,
@@ -172,7 +40,6 @@ BEGIN
                            '' ORDER BY place)
          FROM jsonb_array_elements(key) WITH ORDINALITY e (k, place)));
     PERFORM flow.restrict_table(flow.timers_name(part));
-    EXECUTE format('GRANT SELECT ON %s TO %s', flow.timers_name(part), owner);
 END $$;
 
 CREATE FUNCTION flow.has_timers(part int) RETURNS boolean LANGUAGE plpgsql AS $$

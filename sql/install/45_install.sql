@@ -126,8 +126,9 @@ BEGIN
     INSERT INTO flow.log (id, pipeline, opened) VALUES (part.id, p.id, part.kind = 'stream')
     ON CONFLICT DO NOTHING;
     IF FOUND THEN
-        PERFORM flow.create_log(part.id, p.owner);
+        PERFORM flow.create_log(part.id);
     END IF;
+    PERFORM flow.let_read(part, p.owner);
     PERFORM flow.update_log(part.id, (part.plan ->> 'row_type')::regtype);
 END $$;
 
@@ -166,8 +167,9 @@ BEGIN
     END IF;
     timers := flow.store_part(p.id, 'timers', timers_name, new);
     IF to_regclass(flow.timers_name(timers.id)) IS NULL THEN
-        PERFORM flow.create_timers(timers.id, new -> 'key', p.owner);
+        PERFORM flow.create_timers(timers.id, new -> 'key');
     END IF;
+    PERFORM flow.let_read(timers, p.owner);
     PERFORM flow.adopt('pg_class', to_regclass(flow.timers_name(timers.id)));
 END $$;
 
@@ -289,6 +291,7 @@ DECLARE
 BEGIN
     p.spec := flow.expand(p.spec);
     PERFORM flow.unwatch_ddl(p.id);
+    PERFORM flow.mark_owner(p.id, p.owner), flow.follow_encoding(p);
     PERFORM flow.create_query_types(p);
     parts := ARRAY(SELECT (NULL, p.id, c.name, c.kind, c.plan)::flow.part FROM flow.compile(p) c);
 
@@ -309,7 +312,7 @@ BEGIN
     END LOOP;
 
     PERFORM flow.choose_slicing(id) FROM flow.log WHERE pipeline = p.id;
-    PERFORM flow.reset_lanes(p.id);
+    PERFORM flow.reset_lanes(p.id), flow.begin_redrive(p.id);
     PERFORM flow.watch_ddl(p.id);
     UPDATE flow.pipeline SET installed = installed + 1 WHERE id = p.id;
 END $$;

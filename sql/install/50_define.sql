@@ -33,7 +33,8 @@ BEGIN
                 WHEN key = 'row_type' AND text ~ '^\d+$' THEN to_jsonb(text::oid::regtype)
                 WHEN key IN ('from_table', 'to_table', 'state') AND text ~ '^\d+$'
                     THEN to_jsonb(text::oid::regclass)
-                WHEN key IN ('from_table', 'to_table', 'state', 'row_type') OR key LIKE 'on\_%'
+                WHEN key IN ('from_table', 'to_table', 'state', 'row_type')
+                     OR (key LIKE 'on\_%' AND key <> 'on_error')
                     THEN to_jsonb(flow.qualify(format('%s "%s"', kind, name), key, text, path))
                 ELSE value END), '{}')
             FROM jsonb_each(args), concat(value #>> '{}') text
@@ -93,6 +94,21 @@ CREATE FUNCTION flow.keep_settings(settings jsonb, old jsonb, new jsonb) RETURNS
     RETURN settings - ARRAY(SELECT key FROM jsonb_each(settings)
                             WHERE old -> key IS DISTINCT FROM new -> key);
 
+CREATE FUNCTION flow.warn_of_publications() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    publication name;
+BEGIN
+    FOR publication IN
+        SELECT pubname FROM pg_publication p
+        WHERE puballtables OR EXISTS (SELECT FROM pg_publication_namespace
+                                      WHERE pnpubid = p.oid AND pnnspid = 'flow'::regnamespace)
+    LOOP
+        RAISE WARNING 'publication "%" includes the tables of flow', publication
+            USING DETAIL = 'A subscriber needs them too and, if it runs the pipeline, gets each row twice.',
+                  HINT = 'Publish your own tables or schemas by name.';
+    END LOOP;
+END $$;
+
 CREATE FUNCTION flow.define_pipeline(caller regrole, pipeline_name text, args jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -106,7 +122,13 @@ BEGIN
     INSERT INTO flow.pipeline (name, owner, spec)
     SELECT pipeline_name, caller, flow.check_fields('pipeline', 'the spec', options)
     WHERE NOT EXISTS (SELECT FROM flow.pipeline WHERE name = pipeline_name)
-    ON CONFLICT DO NOTHING;
+    ON CONFLICT DO NOTHING
+    RETURNING id INTO p.id;
+    IF FOUND THEN
+        PERFORM flow.check_may_own(caller), flow.warn_of_publications();
+        EXECUTE format('CREATE TYPE %s AS ENUM ()', flow.marker_name(p.id));
+        PERFORM flow.mark_owner(p.id, caller);
+    END IF;
 
     p := flow.claim_pipeline(caller, pipeline_name);
     IF p.spec <> p.spec || options THEN
@@ -187,7 +209,7 @@ BEGIN
     PERFORM flow.check_name(kind, name), flow.check_unique(p, kind, name);
 
     IF p.spec -> section -> name IS DISTINCT FROM part THEN
-        IF p.spec -> 'part_settings' ? name AND section IN ('sources', 'computations', 'throttlers') THEN
+        IF p.spec -> 'part_settings' ? name AND section = kind || 's' AND kind <> 'stream' THEN
             p.spec := jsonb_set(p.spec, ARRAY['part_settings', name],
                                 flow.keep_settings(p.spec -> 'part_settings' -> name,
                                                    p.spec -> section -> name, part));
@@ -260,5 +282,6 @@ BEGIN
     PERFORM flow.drop_query_types(p.id);
     DELETE FROM flow.dead_letter WHERE pipeline = p.id;
     DELETE FROM flow.pipeline WHERE id = p.id;
+    EXECUTE format('DROP TYPE %s', flow.marker_name(p.id));
     PERFORM flow.announce(p.id, false);
 END $$;

@@ -22,6 +22,7 @@ BEGIN ATOMIC
         ('{source, computation}', '{outputs}', 'array of strings', NULL),
         ('{source, computation}', '{mode}', 'string', '"transform"'),
         ('{source, computation}', '{parameters}', 'object', NULL),
+        ('{source, computation}', '{on_error}', 'string', '"retry"'),
         ('{source, computation, input}', '{on_message}', 'string', NULL),
         ('{computation}', '{inputs}', 'array of strings', NULL),
         ('{computation}', '{on_visit, state_ttl, visit_every}', 'string', NULL),
@@ -34,7 +35,7 @@ BEGIN ATOMIC
         ('{input}', '{priority}', 'integer', '0'),
         ('{timer_stream}', '{streams}', 'array of strings', NULL),
         ('{timer_stream}', '{delay}', 'string', '"00:00:00"'),
-        ('{sink}', '{stream, to_table}', 'string', NULL),
+        ('{sink}', '{stream, to_table, on_error}', 'string', NULL),
         ('{sink}', '{mode}', 'string', '"append"'),
         ('{throttler}', '{rate, burst}', 'number', NULL)
     ) f (kinds, fields, type, by_default)
@@ -84,10 +85,10 @@ END $$;
 -- A size in kB, a duration in ms, another number, or NULL if it is none.
 CREATE FUNCTION flow.setting_number(key text, value jsonb) RETURNS numeric LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN CASE WHEN key IN ('parameters', 'skip_if') THEN NULL
+    RETURN CASE WHEN key IN ('parameters', 'skip_if', 'on_error') THEN NULL
                 WHEN jsonb_typeof(value) = 'number' THEN value::numeric
                 WHEN key = 'cache_size' THEN pg_size_bytes(value #>> '{}') / 1024
-                WHEN key = 'max_epoch_duration'
+                WHEN key IN ('max_epoch_duration', 'handler_timeout')
                     THEN ceil(extract(epoch FROM (value #>> '{}')::interval) * 1000) END;
 EXCEPTION WHEN data_exception THEN
     RETURN NULL;
@@ -97,14 +98,15 @@ END $$;
 CREATE FUNCTION flow.read_settings(p flow.pipeline_status, part_name text, settings jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    limits text[] := '{max_rows_per_epoch, max_epoch_duration, cache_size}';
+    limits text[] := '{max_rows_per_epoch, max_epoch_duration, cache_size, handler_timeout}';
     what text := format('"%s" of pipeline "%s"', part_name, p.name);
     allowed text[] := CASE
         WHEN part_name IS NULL THEN '{workers, parameters}' || limits
         WHEN p.spec -> 'throttlers' ? part_name THEN '{rate, burst}'
         WHEN p.spec -> 'computations' ? part_name OR p.spec -> 'sources' -> part_name ? 'on_message'
-            THEN '{partitions, parameters, skip_if}' || limits
-        WHEN p.spec -> 'sources' ? part_name THEN '{skip_if}' END;
+            THEN '{partitions, parameters, skip_if, on_error}' || limits
+        WHEN p.spec -> 'sources' ? part_name THEN '{skip_if, on_error}'
+        WHEN p.spec -> 'sinks' ? part_name THEN '{on_error}' END;
     setting record;
     number numeric;
     is_valid boolean;
@@ -112,8 +114,7 @@ BEGIN
     IF part_name IS NULL THEN
         what := format('pipeline "%s"', p.name);
     ELSIF allowed IS NULL THEN
-        PERFORM flow.fail(format('pipeline "%s" has no source, computation or throttler named "%s"',
-                                 p.name, part_name),
+        PERFORM flow.fail(format('pipeline "%s" has no part named "%s"', p.name, part_name),
                           'See flow.get_spec() for its parts.', 'undefined_object');
     END IF;
     IF jsonb_typeof(settings) IS DISTINCT FROM 'object' THEN
@@ -126,7 +127,8 @@ BEGIN
                               format('It has: %s.', flow.list(allowed)));
         END IF;
         CONTINUE WHEN setting.type = 'null'
-            OR (setting.key, setting.type) IN (('parameters', 'object'), ('skip_if', 'string'));
+            OR (setting.key, setting.type) IN (('parameters', 'object'), ('skip_if', 'string'))
+            OR (setting.key = 'on_error' AND setting.value IN ('"retry"', '"dead_letter"'));
 
         number := flow.setting_number(setting.key, setting.value);
         IF setting.key = 'cache_size' AND number >= 0 THEN
@@ -140,6 +142,8 @@ BEGIN
                 format('"%s" of %s cannot be %s', setting.key, what, setting.value),
                 CASE setting.key WHEN 'parameters' THEN 'Give a JSON object.'
                                  WHEN 'skip_if' THEN 'Give a condition, as a string.'
+                                 WHEN 'on_error' THEN 'Give "retry" or "dead_letter".'
+                                 WHEN 'handler_timeout' THEN 'Give a time, such as "5 min".'
                                  WHEN 'workers' THEN 'Give a number from 1 to 32.'
                                  WHEN 'cache_size' THEN 'Give a size, such as "64MB".'
                                  WHEN 'max_epoch_duration' THEN 'Give a time, such as "100 ms".'
@@ -168,7 +172,7 @@ BEGIN
     IF p.spec <> before THEN
         PERFORM flow.store_spec(p);
         PERFORM flow.check_part(p, kind, part_name)
-        FROM unnest('{source, computation, throttler}'::text[]) kind
+        FROM unnest('{source, computation, sink, throttler}'::text[]) kind
         WHERE p.spec -> (kind || 's') ? part_name;
     END IF;
 END $$;

@@ -14,6 +14,7 @@ BEGIN
     INSERT INTO flow.started SELECT pipeline_id, oid FROM pg_database
     WHERE runs AND datname = current_database()
     ON CONFLICT (pipeline) DO UPDATE SET database = excluded.database;
+    DELETE FROM flow.attempt WHERE pipeline = pipeline_id;
     PERFORM flow.announce(pipeline_id, runs);
 END $$;
 
@@ -30,7 +31,9 @@ BEGIN
     RETURN NOT EXISTS (
         SELECT FROM flow.log l JOIN flow.cursor c ON c.log = l.id
         WHERE l.pipeline = pipeline_id
-        GROUP BY c.part HAVING bool_and(l.opened) AND bool_or(c.position < l.position));
+        GROUP BY c.part HAVING bool_and(l.opened) AND bool_or(c.position < l.position))
+       AND NOT EXISTS (SELECT FROM flow.part p JOIN flow.job j ON j.part = p.id
+                       WHERE p.pipeline = pipeline_id AND j.redriven_to IS NOT NULL);
 END $$;
 
 -- Have all logs ended, and all jobs finished with them?
@@ -47,20 +50,26 @@ CREATE FUNCTION flow.can_connect(owner regrole) RETURNS boolean STABLE
                    WHERE oid = owner AND rolcanlogin
                      AND has_database_privilege(oid, current_database(), 'CONNECT'));
 
+CREATE FUNCTION flow.check_can_connect(pipeline_name text, owner regrole) RETURNS void
+BEGIN ATOMIC
+    SELECT flow.fail(format('the owner of pipeline "%s" cannot connect to this database', pipeline_name),
+                     format('Workers connect as %s. Give it LOGIN and CONNECT; it needs no password.', owner),
+                     'insufficient_privilege')
+    WHERE NOT flow.can_connect(owner);
+END;
+
 CREATE FUNCTION flow.start(p flow.pipeline_status, until_idle boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF p.state = 'completed' THEN
         RAISE NOTICE 'pipeline "%" is completed', p.name
             USING HINT = 'Call flow.reset_pipeline() to run it again.';
     ELSIF p.state = 'working' THEN
-        -- A plain start outlasts an earlier until_idle.
-        PERFORM flow.enter_state(p.id, 'working') WHERE p.until_idle AND NOT until_idle;
-    ELSIF NOT flow.can_connect(p.owner) THEN
-        PERFORM flow.fail(format('the owner of pipeline "%s" cannot connect to this database', p.name),
-                          format('Workers connect as %s. Give it LOGIN and CONNECT; it needs no password.',
-                                 p.owner),
-                          'insufficient_privilege');
+        -- A plain start outlasts an earlier until_idle.  A new version lets parked tasks try again.
+        PERFORM flow.enter_state(p.id, 'working', p.until_idle AND until_idle)
+        WHERE (p.until_idle AND NOT until_idle)
+           OR EXISTS (SELECT FROM flow.attempt WHERE pipeline = p.id AND crashes > 0);
     ELSE
+        PERFORM flow.check_can_connect(p.name, p.owner);
         PERFORM flow.lock_pipeline(p.id);
         PERFORM flow.install(p);
         PERFORM flow.warn_of_unread(p);
@@ -93,12 +102,18 @@ BEGIN
     PERFORM flow.enter_state(pipeline_id, 'completed') WHERE flow.is_done(pipeline_id);
 END $$;
 
--- For src/run/utility.c, before the extension is dropped.
+-- For src/run/utility.c, before the extension is dropped.  A restore or an upgrade has lost the
+-- dependencies by which the rest goes with it.
 CREATE FUNCTION flow.lock_everything(with_triggers boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM flow.lock_pipeline(id) FROM flow.pipeline ORDER BY id;
     PERFORM flow.lock_table(relation, 'ACCESS EXCLUSIVE')
     FROM flow.part t, flow.trigger_table(t) relation WHERE with_triggers AND relation IS NOT NULL;
+
+    PERFORM flow.adopt_log(id) FROM flow.log;
+    PERFORM flow.adopt('pg_class', to_regclass(flow.timers_name(id))) FROM flow.part WHERE kind = 'timers';
+    PERFORM flow.adopt('pg_type', oid) FROM pg_type
+    WHERE typnamespace = 'flow'::regnamespace AND typname ~ '^(pipeline|row)_\d';
 END $$;
 
 -- For flow.wait().
@@ -115,48 +130,6 @@ BEGIN
     id := p.id;
     state := p.state;
     version := p.version;
-END $$;
-
-CREATE FUNCTION flow.record_failure(pipeline_id int, of_version bigint, task_part int, task_partition int,
-                                    began timestamptz, code text, error_text text, error_detail text,
-                                    error_hint text, error_context text, description text,
-                                    unkeyed_id text, is_transient boolean)
-RETURNS void
-BEGIN ATOMIC
-    INSERT INTO flow.failure AS f
-    SELECT id, task_part, task_partition, began, code, error_text, error_detail, error_hint,
-           coalesce(error_context, ''), description::jsonb, unkeyed_id, is_transient, 1
-    FROM flow.pipeline WHERE id = pipeline_id AND version = of_version
-    ON CONFLICT (pipeline, part, partition) DO UPDATE
-    SET (at, sqlstate, error, detail, hint, context, message, unkeyed, transient, attempts)
-      = (began, code, error_text, error_detail, error_hint, excluded.context, excluded.message,
-         unkeyed_id, is_transient, f.attempts + 1);
-END;
-
-CREATE FUNCTION flow.skip(p flow.pipeline_status, computation text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM flow.lock_pipeline(p.id);
-    WITH blocked AS (
-        DELETE FROM flow.failure f USING flow.part t
-        WHERE t.id = f.part AND t.pipeline = p.id
-          AND t.name = coalesce((flow.find_part(p.id, 'computation', computation)).plan ->> 'host',
-                                computation)
-          AND f.message IS NOT NULL AND NOT f.transient
-        RETURNING f.*),
-    -- A message with no key blocks every partition, and they go on when they find this.
-    unkeyed AS (
-        INSERT INTO flow.dead_letter (id, pipeline, computation, stream, message, error,
-                                      failed_at, message_id)
-        SELECT DISTINCT ON (unkeyed) nextval('flow.dead_letter_id'), p.id, skip.computation,
-               regexp_replace(unkeyed, ':-?\d+(/.*)?$', ''), message, error, now(), unkeyed
-        FROM blocked WHERE unkeyed IS NOT NULL)
-    UPDATE flow.job j SET skip = CASE WHEN b.unkeyed IS NULL THEN b.error END
-    FROM blocked b WHERE (j.part, j.partition) = (b.part, b.partition);
-    IF NOT FOUND THEN
-        PERFORM flow.fail(format('no message blocks computation "%s" of pipeline "%s"', computation, p.name),
-                          'See flow.errors for those that do.', 'object_not_in_prerequisite_state');
-    END IF;
-    PERFORM flow.enter_state(p.id, p.state, p.until_idle);
 END $$;
 
 CREATE FUNCTION flow.advance(p flow.pipeline_status, source_name text, up_to timestamptz) RETURNS void

@@ -149,17 +149,3 @@ BEGIN ATOMIC
                      'Attach the table empty, and then insert the rows.', 'dependent_objects_still_exist')
     FROM flow.part t JOIN flow.pipeline p ON p.id = t.pipeline WHERE flow.trigger_name(t) = trigger_name;
 END;
-
--- For src/run/utility.c.  A key of an enum is hashed by its label, so a new one moves it to another
--- partition, and away from its timers.
-CREATE FUNCTION flow.check_new_label(enum_type regtype) RETURNS void
-BEGIN ATOMIC
-    SELECT flow.fail(format('pipeline "%s" has keys of type %s in use', p.name, enum_type),
-                     'Stop it, with no timers pending and no messages held, or reset it.',
-                     'dependent_objects_still_exist')
-    FROM flow.part t JOIN flow.pipeline_status p ON p.id = t.pipeline, jsonb_array_elements(t.plan -> 'key') k
-    WHERE flow.base_type(to_regtype(k ->> 'type')) = enum_type
-      AND CASE WHEN t.kind = 'timers' THEN flow.has_timers(t.id)
-               ELSE NOT flow.is_at_rest(p) OR flow.has_backlog(t.id)
-                    OR EXISTS (SELECT FROM flow.job WHERE part = t.id AND held > 0) END;
-END;

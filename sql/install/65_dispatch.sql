@@ -1,7 +1,7 @@
 -- The one way from the API to the functions that run as the extension's owner.
 
--- Where flow.invoke() leads.  Anyone can choose the arguments but the caller.
-CREATE FUNCTION flow.dispatch(caller regrole, action text, name text, args jsonb) RETURNS void
+-- Where flow.invoke() leads.  Anyone can choose the arguments but the caller.  Few actions have a result.
+CREATE FUNCTION flow.dispatch(caller regrole, action text, name text, args jsonb) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     p flow.pipeline_status;
@@ -43,6 +43,9 @@ BEGIN
             PERFORM flow.reset(p, (args ->> 'clear_state')::boolean);
         WHEN 'skip_message' THEN
             PERFORM flow.skip(p, args ->> 'computation');
+        WHEN 'redrive' THEN
+            RETURN flow.mark_for_redrive(p, args ->> 'computation');
         END CASE;
     END IF;
+    RETURN 0;
 END $$;

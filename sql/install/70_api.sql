@@ -26,7 +26,7 @@ CREATE FUNCTION flow.add_source(
     max_drift interval DEFAULT NULL, throttler text DEFAULT NULL, on_message text DEFAULT NULL,
     outputs text[] DEFAULT NULL, mode text DEFAULT 'transform', state regclass DEFAULT NULL,
     partition_by text[] DEFAULT NULL, parameters jsonb DEFAULT NULL, on_init text DEFAULT NULL,
-    on_sync text DEFAULT NULL)
+    on_sync text DEFAULT NULL, on_error text DEFAULT 'retry')
 RETURNS void SET intervalstyle = postgres
     RETURN flow.invoke('add_source', p, jsonb_build_object(
         'name', name, 'search_path', current_schemas(false), 'from_table', from_table::oid,
@@ -35,7 +35,7 @@ RETURNS void SET intervalstyle = postgres
         'finite', finite, 'skip_if', skip_if, 'rescan_every', rescan_every, 'retention', retention,
         'max_drift', max_drift, 'throttler', throttler, 'on_message', on_message, 'outputs', outputs,
         'mode', mode, 'state', state::oid, 'partition_by', partition_by, 'parameters', parameters,
-        'on_init', on_init, 'on_sync', on_sync));
+        'on_init', on_init, 'on_sync', on_sync, 'on_error', on_error));
 
 CREATE FUNCTION flow.add_computation(
     p text, name text, inputs text[] DEFAULT NULL, group_by text[] DEFAULT NULL,
@@ -44,7 +44,7 @@ CREATE FUNCTION flow.add_computation(
     on_sync text DEFAULT NULL, mode text DEFAULT 'transform', timers text DEFAULT 'event_time',
     in_order boolean DEFAULT false, partitions int DEFAULT NULL, skip_if text DEFAULT NULL,
     parameters jsonb DEFAULT NULL, state_ttl interval DEFAULT NULL, visit_every interval DEFAULT NULL,
-    throttler text DEFAULT NULL, processing_mode text DEFAULT 'exactly_once')
+    throttler text DEFAULT NULL, processing_mode text DEFAULT 'exactly_once', on_error text DEFAULT 'retry')
 RETURNS void SET intervalstyle = postgres
     RETURN flow.invoke('add_computation', p, jsonb_build_object(
         'name', name, 'search_path', current_schemas(false), 'inputs', inputs, 'group_by', group_by,
@@ -52,7 +52,7 @@ RETURNS void SET intervalstyle = postgres
         'on_visit', on_visit, 'on_init', on_init, 'on_sync', on_sync, 'mode', mode, 'timers', timers,
         'in_order', in_order, 'partitions', partitions, 'skip_if', skip_if, 'parameters', parameters,
         'state_ttl', state_ttl, 'visit_every', visit_every, 'throttler', throttler,
-        'processing_mode', processing_mode));
+        'processing_mode', processing_mode, 'on_error', on_error));
 
 CREATE FUNCTION flow.add_input(p text, computation text, stream text, group_by text[] DEFAULT NULL,
                                on_message text DEFAULT NULL, priority int DEFAULT 0)
@@ -75,11 +75,11 @@ RETURNS void
         'name', name, 'search_path', current_schemas(false), 'rate', rate, 'burst', burst));
 
 CREATE FUNCTION flow.add_sink(p text, stream text, to_table regclass DEFAULT NULL,
-                              mode text DEFAULT 'append', name text DEFAULT NULL)
+                              mode text DEFAULT 'append', name text DEFAULT NULL, on_error text DEFAULT NULL)
 RETURNS void
     RETURN flow.invoke('add_sink', p, jsonb_build_object(
         'name', name, 'search_path', current_schemas(false), 'stream', stream,
-        'to_table', to_table::oid, 'mode', mode));
+        'to_table', to_table::oid, 'mode', mode, 'on_error', on_error));
 
 CREATE FUNCTION flow.remove(p text, name text) RETURNS void
     RETURN flow.invoke('remove', p, jsonb_build_object('name', name));
@@ -115,6 +115,9 @@ CREATE FUNCTION flow.rewind(p text, source text, since timestamptz) RETURNS void
 
 CREATE FUNCTION flow.skip_message(p text, computation text) RETURNS void
     RETURN flow.invoke('skip_message', p, jsonb_build_object('computation', computation));
+
+CREATE FUNCTION flow.redrive(p text, computation text DEFAULT NULL) RETURNS bigint
+    RETURN flow.invoke_for_count('redrive', p, jsonb_build_object('computation', computation));
 
 CREATE FUNCTION flow.run_pipeline(p text, clock timestamptz DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_run_pipeline';

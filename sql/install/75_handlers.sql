@@ -25,6 +25,8 @@ CREATE FUNCTION flow.clear_state(index int DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_sql_clear_state';
 CREATE FUNCTION flow.throttle(name text, amount float8 DEFAULT 1) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_sql_throttle';
+CREATE FUNCTION flow.fail_message(reason text, index int DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_sql_fail_message';
 
 CREATE FUNCTION flow.event_time(index int DEFAULT NULL) RETURNS timestamptz
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_sql_event_time';

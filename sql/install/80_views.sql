@@ -1,13 +1,15 @@
 -- Looking at pipelines: docs/reference.md describes these.
 --
--- A view reads flow's tables with its owner's rights.  The functions here read
--- logs and timers with the reader's, which a pipeline's owner has been granted.
+-- A view reads flow's tables with its owner's rights.  The functions here read logs and
+-- timers with the reader's; see flow.let_read().
 
--- The planner takes this form of the test to pass few rows.  Otherwise its estimates for the
--- views below would start the JIT compiler, which takes far longer than they do.
+-- pg_monitor sees all pipelines, but nothing that may hold a row's values.  The planner takes this
+-- form of the test to pass few rows.  Otherwise its estimates for the views below would start the
+-- JIT compiler, which takes far longer than they do.
 CREATE VIEW flow.visible WITH (security_barrier) AS
-SELECT id, name, owner, spec, workers, state FROM flow.pipeline_status
-WHERE pg_has_role(owner, 'USAGE')::int = 1;
+SELECT id, name, owner, CASE WHEN is_managed THEN spec END AS spec, workers, state, is_managed
+FROM flow.pipeline_status, pg_has_role(owner, 'USAGE') is_managed
+WHERE (is_managed OR pg_has_role('pg_monitor', 'USAGE'))::int = 1;
 
 -- The rows in a source's inbox and in its log from a position on, and when the first arrived.
 CREATE FUNCTION flow.backlog(source int, read_to bigint, OUT messages bigint, OUT oldest timestamptz)
@@ -18,6 +20,7 @@ BEGIN
         SELECT coalesce(sum(CASE WHEN "#position" < 0 THEN "#rows"
                                  ELSE least("#rows", "#position" + "#rows" - $1) END), 0),
                min(CASE WHEN "#position" < 0 THEN timestamptz '2000-01-01Z' - "#position" * interval '1 us'
+                        WHEN "#position" <= $1 THEN coalesce("#arrivals"[$1 - "#position" + 1], "#arrival")
                         ELSE "#arrival" END)
         FROM flow.log_%s
         WHERE "#rows" > 0 AND "#position" < 1::bigint << 62
@@ -29,7 +32,7 @@ END $$;
 
 CREATE FUNCTION flow.stored_timers(part int, key_columns jsonb)
 RETURNS TABLE (key jsonb, trigger_time timestamptz, event_time timestamptz)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY EXECUTE format(
         'SELECT jsonb_build_object(%s), t.at, coalesce(t.event_time, t.at) '
@@ -62,8 +65,9 @@ END $$;
 
 CREATE VIEW flow.errors WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.name AS computation, CASE WHEN f.part > 0 THEN f.partition END AS partition,
-       f.at, f.sqlstate, f.error, f.detail, f.hint, f.context, f.attempts, f.message
-FROM flow.visible p JOIN flow.failure f ON f.pipeline = p.id LEFT JOIN flow.part t ON t.id = f.part;
+       f.at, f.sqlstate, own.error, own.detail, own.hint, own.context, f.attempts, own.message
+FROM flow.visible p JOIN flow.failure f ON f.pipeline = p.id LEFT JOIN flow.part t ON t.id = f.part
+LEFT JOIN LATERAL (SELECT f.* WHERE p.is_managed) own ON true;
 
 CREATE VIEW flow.sources WITH (security_barrier) AS
 SELECT p.name AS pipeline, s.name AS source, s.messages, s.future_messages, s.watermark,
@@ -101,7 +105,11 @@ SELECT p.name AS pipeline, p.state, p.owner, p.workers,
        (unread.messages + (SELECT coalesce(sum(j.held), 0) FROM flow.part t JOIN flow.job j ON j.part = t.id
                            WHERE t.pipeline = p.id))::bigint AS backlog,
        coalesce(greatest(statement_timestamp() - unread.oldest, '0'), '0') AS lag,
-       (SELECT f.error FROM flow.failure f WHERE f.pipeline = p.id ORDER BY f.at DESC LIMIT 1) AS last_error
+       (SELECT CASE WHEN p.is_managed THEN f.error ELSE 'SQLSTATE ' || f.sqlstate END
+        FROM flow.failure f WHERE f.pipeline = p.id ORDER BY f.at DESC LIMIT 1) AS last_error,
+       CASE WHEN statement_timestamp() - unread.oldest > current_setting('flow.backlog_warning')::interval
+            THEN format('its backlog has been growing since %s', date_trunc('second', unread.oldest))
+            END AS warning
 FROM flow.visible p,
 LATERAL (
     SELECT coalesce(sum(b.messages), 0) AS messages, min(b.oldest) FILTER (WHERE s.kind = 'source') AS oldest
@@ -144,7 +152,7 @@ SELECT p.name AS pipeline, c.name AS computation, c.spec ->> 'mode' AS mode,
             WHEN j.await_clock < 'infinity' THEN format('the clock to reach %s', j.await_clock)
             ELSE 'messages' END AS waiting_for
 FROM flow.visible p
-CROSS JOIN flow.computations_of(p.spec) c
+CROSS JOIN flow.computations_of((SELECT spec FROM flow.pipeline WHERE id = p.id)) c
 LEFT JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'computation' AND t.name = c.name,
 LATERAL (
     SELECT coalesce(sum(messages) FILTER (WHERE output = '' AND kind = 'message'), 0)::bigint AS messages_in,
@@ -174,7 +182,7 @@ LATERAL (
 CREATE VIEW flow.timers WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.plan ->> 'computation' AS computation, t.plan ->> 'name' AS stream, s.*
 FROM flow.visible p JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'timers' AND t.plan ? 'on_timer',
-     flow.stored_timers(t.id, t.plan -> 'key') s;
+     flow.stored_timers(CASE WHEN p.is_managed THEN t.id END, t.plan -> 'key') s;
 
 -- For each message of an input, or timer or visit, how much has been emitted to an output.
 CREATE VIEW flow.lineage WITH (security_barrier) AS
@@ -193,12 +201,14 @@ WHERE o -> 'depends_on' ? i.input;
 -- One table and no join, so that rows can be deleted through it.
 CREATE VIEW flow.dead_letters WITH (security_barrier) AS
 SELECT (SELECT p.name FROM flow.visible p WHERE p.id = d.pipeline) AS pipeline,
-       d.id, d.computation, d.stream, d.key, d.message, d.event_time, d.error, d.failed_at, d.message_id
-FROM flow.dead_letter d WHERE d.pipeline IN (SELECT id FROM flow.visible);
+       d.id, d.computation, d.stream, d.key, d.message, d.event_time, d.error, d.failed_at, d.message_id,
+       d.redriving
+FROM flow.dead_letter d WHERE d.pipeline IN (SELECT id FROM flow.visible WHERE is_managed);
 
 GRANT SELECT ON flow.visible, flow.pipelines, flow.sources, flow.computations, flow.partitions,
     flow.streams, flow.timers, flow.lineage, flow.errors TO PUBLIC;
 GRANT SELECT, DELETE ON flow.dead_letters TO PUBLIC;
+GRANT USAGE ON SCHEMA flow TO pg_monitor;
 
 CREATE FUNCTION flow.pipeline_state(p text) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -213,6 +223,6 @@ END $$;
 
 CREATE FUNCTION flow.get_spec(p text) RETURNS jsonb
 BEGIN ATOMIC
-    SELECT flow.pipeline_state(p);
+    SELECT flow.invoke('find_pipeline', p, '{}');
     SELECT spec FROM flow.visible WHERE name = p;
 END;

@@ -37,10 +37,12 @@
 #define flow_index_beginscan(heap, index, snapshot, nkeys) \
 	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 #define flow_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel, false)
+#define flow_check_is_enforced(check) ((check)->ccenforced)
 #else
 #define flow_index_beginscan(heap, index, snapshot, nkeys) \
 	index_beginscan(heap, index, snapshot, nkeys, 0)
 #define flow_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel)
+#define flow_check_is_enforced(check) true
 #endif
 
 /* Gives the executor state a range table of one entry, with its updated columns. */

@@ -2,7 +2,7 @@
  * lock.h
  *		flow's heavyweight locks.
  *
- * They take no xid and write no WAL, and are held until the transaction ends.
+ * They take no xid and write no WAL, and most are held until the transaction ends.
  * Workers only try those that users take, so no user deadlocks on one.
  */
 #ifndef FLOW_LOCK_H
@@ -23,6 +23,8 @@ typedef enum FlowLockKind
 	FLOW_LOCK_APPEND,
 	/* On a state table: ShareLock for epochs, RowExclusiveLock for its users. */
 	FLOW_LOCK_STATE,
+	/* One for the server, held across transactions by a task that may crash it. */
+	FLOW_LOCK_SUSPECT,
 } FlowLockKind;
 
 static inline bool
@@ -35,16 +37,6 @@ flow_lock(FlowLockKind kind, uint32 id, uint32 subid, LOCKMODE mode, bool wait)
 		return false;
 	AcceptInvalidationMessages();
 	return true;
-}
-
-/* Does another process wait for a lock that this one holds? */
-static inline bool
-flow_lock_is_wanted(FlowLockKind kind, uint32 id, uint32 subid, LOCKMODE mode)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, id, subid, kind);
-	return LockHasWaiters(&tag, mode, false);
 }
 
 #endif /* FLOW_LOCK_H */

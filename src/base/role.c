@@ -80,5 +80,7 @@ flow_role_leave(FlowRoleScope scope)
 void
 flow_set_in_scope(const char *setting, const char *value)
 {
-	set_config_option(setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	if (strcmp(GetConfigOption(setting, false, false), value) != 0)
+		set_config_option(setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+						  false);
 }

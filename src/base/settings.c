@@ -15,6 +15,8 @@ int flow_max_epoch_duration = 1000;
 int flow_max_rows_per_epoch = INT_MAX;
 int flow_intake_interval = 5;
 int flow_max_backlog = 1000000;
+int flow_handler_timeout = 60 * 1000;
+int flow_backlog_warning = 60 * 60;
 
 void
 flow_define_settings(void)
@@ -45,6 +47,14 @@ flow_define_settings(void)
 		"Time for which a steady flow of commits is gathered, unless a session waits.", NULL,
 		&flow_intake_interval, flow_intake_interval, 0, 60000, PGC_SUSET, GUC_UNIT_MS, NULL, NULL,
 		NULL);
+
+	DefineCustomIntVariable("flow.handler_timeout", "Longest that one call of a handler may take.",
+							"Zero means no limit.", &flow_handler_timeout, flow_handler_timeout, 0,
+							INT_MAX, PGC_SUSET, GUC_UNIT_MS, NULL, NULL, NULL);
+
+	DefineCustomIntVariable("flow.backlog_warning", "Age at which a backlog is warned of.", NULL,
+							&flow_backlog_warning, flow_backlog_warning, 1, INT_MAX, PGC_SIGHUP,
+							GUC_UNIT_S, NULL, NULL, NULL);
 
 	MarkGUCPrefixReserved("flow");
 }

@@ -41,6 +41,9 @@ start_shmem(void)
 		flow_shared->lock = &GetNamedLWLockTranche("flow")[0].lock;
 		flow_shared->bucket_lock = &GetNamedLWLockTranche("flow")[1].lock;
 		pg_atomic_init_u64(&flow_shared->last_ticket, 0);
+		pg_atomic_init_u64(&flow_shared->troubled_at, GetCurrentTimestamp());
+		for (int i = 0; i < FLOW_INBOX_HINTS; i++)
+			pg_atomic_init_u64(&flow_shared->inbox_seen_at[i], 0);
 		for (int i = 0; i < FLOW_STATE_COUNTERS; i++)
 			pg_atomic_init_u32(&flow_shared->state_writes[i], 0);
 		for (int i = 0; i < FLOW_SIGNAL_CHANNELS; i++)

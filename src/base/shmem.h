@@ -47,6 +47,7 @@ typedef struct FlowSlot
 	bool connected; /* got as far as its database */
 	bool finished;	/* ended because it had nothing more to do */
 	bool exited;
+	bool evicted; /* the launcher has ended it, for its slot */
 
 	int ndemands;
 	FlowDemand demands[FLOW_MAX_WORKERS];
@@ -75,6 +76,12 @@ typedef struct FlowShared
 {
 	pg_atomic_uint64 last_ticket;
 	FlowChannel channels[FLOW_SIGNAL_CHANNELS];
+
+	/* When the server started or, if later, a worker last died. */
+	pg_atomic_uint64 troubled_at;
+
+	/* When a producer last looked at the age of an inbox, by hash of its log. */
+	pg_atomic_uint64 inbox_seen_at[FLOW_INBOX_HINTS];
 
 	/* Users' statements on state tables, by hash of the table. */
 	pg_atomic_uint32 state_writes[FLOW_STATE_COUNTERS];

@@ -15,6 +15,7 @@ typedef enum FlowSignalKind
 	FLOW_SIGNAL_PROGRESS, /* one of its epochs ended */
 	FLOW_SIGNAL_HURRY,	  /* a session has begun to wait; the id is a flow_name_id() */
 	FLOW_SIGNAL_RETRY,	  /* someone wants to know if it still fails */
+	FLOW_SIGNAL_WANTED,	  /* someone waits for its epochs to end */
 	FLOW_SIGNAL_LAUNCHER, /* the database needs workers; at commit only */
 } FlowSignalKind;
 

@@ -11,10 +11,12 @@
 #include "access/htup_details.h"
 #include "access/transam.h"
 #include "access/xact.h"
+#include "base/plan.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_class_d.h"
 #include "commands/trigger.h"
 #include "core/epoch.h"
+#include "storage/proc.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -164,4 +166,42 @@ bool
 flow_epoch_is_running(void)
 {
 	return epoch_context != NULL;
+}
+
+/*
+ * For an epoch that has skips, or is narrowed to one delivery.  Returns the error
+ * with which to set this one aside; an empty one to pass it over; or NULL.
+ */
+const char *
+flow_epoch_meet(FlowEpoch *epoch, const char *id)
+{
+	MemoryContext caller = MemoryContextSwitchTo(epoch->notes);
+	const char *error = epoch->skips ? flow_plan_text(epoch->skips, id) : NULL;
+
+	if (error != NULL)
+		epoch->skipped = lappend(epoch->skipped, pstrdup(id));
+	else if (epoch->max_deliveries == 1)
+		epoch->culprit = pstrdup(id);
+	MemoryContextSwitchTo(caller);
+
+	if (error == NULL && epoch->parked)
+		flow_epoch_raise_parked(epoch);
+	return error;
+}
+
+void
+flow_epoch_raise_parked(FlowEpoch *epoch)
+{
+	epoch->sets_aside = false;
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("parked, as the worker or the server keeps dying here"),
+			errhint("Mend the cause and call flow.start_pipeline(), or set the message aside with "
+					"flow.skip_message()."));
+}
+
+/* Then it should end: with more that have written, every snapshot in the server gets slower. */
+bool
+flow_epoch_has_many_subtransactions(const FlowEpoch *epoch)
+{
+	return !epoch->in_session && MyProc->subxidStatus.count > PGPROC_MAX_CACHED_SUBXIDS * 3 / 4;
 }

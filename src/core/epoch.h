@@ -10,6 +10,7 @@
 #include "base/time.h"
 #include "base/watch.h"
 #include "data/key.h"
+#include "utils/jsonb.h"
 #include "utils/snapshot.h"
 
 typedef enum FlowOutcome
@@ -33,17 +34,27 @@ typedef struct FlowEpoch
 	Size cache_limit;				   /* bytes of states and timers */
 	Size held_limit;				   /* bytes of held messages */
 	volatile sig_atomic_t out_of_time; /* set by the driver's timeout */
+	bool careful;					   /* each call gets a subtransaction, to fail alone */
+	bool parked;					   /* the next delivery crashes the server */
+	const Jsonb *skips;				   /* flow.job.skip, or NULL */
+	bool redriving;					   /* it delivers dead letters, and nothing else */
+	int64 redriven_to;				   /* the id of the last that it has passed */
 
 	bool progressed;		/* it wrote something */
 	TimestampTz wake_at;	/* FLOW_TIME_MAX for never */
 	TimestampTz not_before; /* with FLOW_MORE: a throttler makes it wait */
+	List *skipped;			/* the ids in "skips" that it has met */
+	bool caught_errors;
 
 	/* These hold after an error too. */
-	int64 deliveries;	 /* completed */
-	bool delivering;	 /* the error came from the next one, not from a write */
-	char *description;	 /* that one as JSON, if "max_deliveries" is 1 */
-	char *unkeyed;		 /* and its id, if its key could not be computed */
-	MemoryContext notes; /* for those two; NULL if they are not wanted */
+	int64 deliveries; /* completed */
+	bool delivering;  /* the error came from the next one, not from a write */
+	bool sets_aside;  /* the part that was running wants its failures as dead letters */
+	bool timed_out;
+	char *culprit;		 /* the id of the delivery, if "max_deliveries" is 1, */
+	char *description;	 /* and it as JSON */
+	bool unkeyed;		 /* its key could not be computed */
+	MemoryContext notes; /* for those */
 } FlowEpoch;
 
 typedef struct FlowInput FlowInput;
@@ -111,6 +122,9 @@ struct FlowOperator
 	bool (*fire)(FlowOperator *op, int alarm, TimestampTz clock);
 	bool (*work)(FlowOperator *op);
 
+	/* Passes one dead letter.  Returns false if none is left to be redriven. */
+	bool (*redrive)(FlowOperator *op);
+
 	/* Returns true if it has done all that it will, now that its inputs have ended. */
 	bool (*finish)(FlowOperator *op);
 	void (*settle)(FlowOperator *op);
@@ -130,7 +144,6 @@ struct FlowOperator
 	int nalarms;
 	bool has_work;
 	FlowSettle unsettled;
-	const char *skip; /* set the next delivery aside, with this error */
 	bool needs_drain;
 	bool full; /* the epoch should end, and would make progress if it did */
 };
@@ -144,8 +157,15 @@ struct FlowWriter
 	void (*flush)(FlowWriter *writer);
 	bool (*is_full)(FlowWriter *writer);
 
-	/* One that has this is given messages, not bare rows.  As the operator's. */
+	/* Raises the error that writing these rows is sure to end in, if any. */
+	void (*check)(FlowWriter *writer, const FlowBatch *batch, int first, int count);
+
+	/* As the operator's. */
 	bool (*publish)(FlowWriter *writer, const FlowProgress *progress);
+	const char *part;	/* if it is one, which may have dead letters, */
+	TupleDesc row_desc; /* and the rows that it takes */
+	bool sets_aside;
+	bool takes_messages; /* not bare rows */
 	bool times_rows; /* each message has the stream's watermark, as the job is its only writer */
 	Oid target;		 /* writers with the same one need their rows in the order of emission */
 };
@@ -155,6 +175,9 @@ extern FlowOutcome flow_epoch_lock(const FlowEpoch *epoch, FlowWatchList *watche
 extern Snapshot flow_epoch_begin(const FlowWatchList *watches);
 extern void flow_epoch_uses_function(Oid function);
 extern void flow_epoch_end(const FlowEpoch *epoch, Snapshot snapshot);
+extern const char *flow_epoch_meet(FlowEpoch *epoch, const char *id);
+extern void flow_epoch_raise_parked(FlowEpoch *epoch);
+extern bool flow_epoch_has_many_subtransactions(const FlowEpoch *epoch);
 extern bool flow_epoch_is_running(void);
 
 #endif /* FLOW_EPOCH_H */

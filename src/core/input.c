@@ -14,6 +14,8 @@
 #include "base/catalog.h"
 #include "base/expression.h"
 #include "base/plan.h"
+#include "base/role.h"
+#include "base/rows.h"
 #include "catalog/pg_type_d.h"
 #include "common/hashfn.h"
 #include "core/input.h"
@@ -21,6 +23,7 @@
 #include "data/pack.h"
 #include "miscadmin.h"
 #include "store/slice.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 /* A chunk that may have held rows, none of them after "greatest". */
@@ -56,6 +59,7 @@ flow_input_open(FlowInput *input, const Jsonb *plan, FlowWatchList *watches)
 	input->context = CurrentMemoryContext;
 	input->is_source = flow_plan_bool(plan, "is_source");
 	input->priority = (int) flow_plan_int(plan, "priority");
+	input->sets_aside = flow_plan_bool(plan, "sets_aside");
 	input->log = flow_log_open(input->cursor.log, AccessShareLock);
 	flow_watch_relation(watches, input->log->relid, AccessShareLock, ACL_NO_RIGHTS);
 	input->stored_columns = flow_log_match_columns(input->log, input->row_desc);
@@ -78,6 +82,27 @@ flow_input_open(FlowInput *input, const Jsonb *plan, FlowWatchList *watches)
 	input->mark = flow_chunk_empty();
 	input->mark.backfill = input->is_source;
 	input->mark.unread_from = FLOW_TIME_MIN;
+}
+
+/*
+ * The expressions that the intake computes for the input's source; either may be
+ * NULL.  Their search path holds until the GUC nest level that this returns ends.
+ */
+int
+flow_input_enter_source(const FlowInput *input, Expr **skip_if, Expr **event_time)
+{
+	Jsonb *plan = flow_record_jsonb(
+		flow_rows_first(NULL, "part_pkey", FLOW_INDEX_KEY(input->cursor.log)), "plan");
+	char *time =
+		flow_plan_bool(plan, "timed_by_handler") ? NULL : flow_plan_text(plan, "event_time");
+	int guc_level = NewGUCNestLevel();
+
+	flow_set_in_scope("search_path", flow_plan_text(plan, "search_path"));
+	*skip_if = flow_parse_condition(flow_plan_text(plan, "skip_if"), input->row_desc);
+	*event_time = time ? flow_assign_to(flow_parse_expression(time, input->row_desc),
+										TIMESTAMPTZOID, -1, "event_time")
+					   : NULL;
+	return guc_level;
 }
 
 static void
@@ -152,18 +177,19 @@ set_flags(const FlowInput *input, const FlowChunk *part, FlowBatch *batch)
 		fill_field(batch, FLOW_FIELD_FLAGS, Int16GetDatum(flags), false);
 	for (int row = 0; part->flags != 0 && row < batch->nrows; row++)
 		flow_field(batch, FLOW_FIELD_FLAGS)[row] |= flags;
-	if (input->skip_if != NULL)
-		flow_compute_skipped(batch, flow_field_column(batch, FLOW_FIELD_FLAGS), input->skip_if,
-							 input->row_desc, FLOW_FLAG_UNKEYED);
 }
 
-static void
-set_keys(const FlowInput *input, FlowBatch *batch)
+/* Gives messages their keys and hashes, and the flags that those and skip_if lead to. */
+void
+flow_input_compute(const FlowInput *input, FlowBatch *batch)
 {
 	int first_key = input->row_desc->natts;
 	Datum *hashes = flow_batch_new_vector(batch, flow_field_column(batch, FLOW_FIELD_HASH));
 	ListCell *cell;
 
+	if (input->skip_if != NULL)
+		flow_compute_skipped(batch, flow_field_column(batch, FLOW_FIELD_FLAGS), input->skip_if,
+							 input->row_desc, FLOW_FLAG_UNKEYED);
 	foreach(cell, input->key_exprs)
 		flow_compute_flagging(batch, first_key + foreach_current_index(cell), lfirst(cell),
 							  input->row_desc, flow_field(batch, FLOW_FIELD_FLAGS),
@@ -192,11 +218,11 @@ unpack_part(const FlowInput *input, const FlowChunk *part)
 {
 	FlowBatch *batch = flow_batch_create(input->context, input->message_desc, part->nrows);
 
-	flow_chunk_unpack(part, batch, input->row_desc, input->stored_columns);
+	flow_chunk_unpack(input->log, part, batch, input->row_desc, input->stored_columns);
 	set_times(input, part, batch);
 	set_ids(input, part, batch);
 	set_flags(input, part, batch);
-	set_keys(input, batch);
+	flow_input_compute(input, batch);
 	return batch;
 }
 

@@ -21,6 +21,7 @@ struct FlowInput
 	TimestampTz watermark; /* as of the current message */
 	Size row_size;		   /* the mean in the latest chunk */
 	bool in_order;
+	bool sets_aside; /* what its source could not give a time */
 
 	FlowLog *log;
 	bool is_source;
@@ -65,6 +66,8 @@ struct FlowInput
 
 extern FlowInput *flow_input_describe(const Jsonb *plan, FlowWatchList *watches);
 extern void flow_input_open(FlowInput *input, const Jsonb *plan, FlowWatchList *watches);
+extern void flow_input_compute(const FlowInput *input, FlowBatch *batch);
+extern int flow_input_enter_source(const FlowInput *input, Expr **skip_if, Expr **event_time);
 extern bool flow_input_load(FlowInput *input, Snapshot snapshot, TimestampTz watermark);
 extern void flow_input_reach_mark(FlowInput *input, Size memory_limit);
 extern void flow_input_replay(FlowInput *input, Snapshot snapshot, Size memory_limit);

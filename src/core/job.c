@@ -147,6 +147,30 @@ deliver_all(FlowJob *job, FlowEpoch *epoch)
 	}
 }
 
+static void
+redrive_all(FlowJob *job, FlowEpoch *epoch)
+{
+	FlowOperator *op = job->op;
+	bool more;
+
+	/* This sets the clocks. */
+	flow_reader_peek(job->reader);
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		epoch->delivering = true;
+		more = op->redrive(op);
+		epoch->deliveries += more;
+		epoch->delivering = false;
+		if (op->needs_drain)
+			op->drain(op);
+	} while (more && !op->full && epoch->deliveries < epoch->max_deliveries && !epoch->out_of_time);
+
+	flow_rows_update(
+		"job_pkey", FLOW_INDEX_KEY(job->part, job->partition),
+		FLOW_CHANGES({"redriven_to", {INT8OID, Int64GetDatum(epoch->redriven_to), !more}}));
+}
+
 static FlowJobStatus
 current_status(const FlowJob *job, bool done)
 {
@@ -177,8 +201,9 @@ store_progress(FlowJob *job, FlowEpoch *epoch, bool done)
 	bool new_event_wait = status.await_event != job->stored.await_event;
 	bool new_clock_wait = status.await_clock != job->stored.await_clock;
 
-	epoch->progressed = job->op->publish(job->op) || epoch->deliveries > 0 || new_event_wait ||
-						new_clock_wait || status.watermark != job->stored.watermark ||
+	epoch->progressed = job->op->publish(job->op) || epoch->deliveries > 0 || epoch->redriving ||
+						new_event_wait || new_clock_wait ||
+						status.watermark != job->stored.watermark ||
 						status.done != job->stored.done || status.held != job->stored.held;
 	for (int i = 0; i < job->reader->ninputs; i++)
 		epoch->progressed |= flow_input_store(job->reader->inputs[i]);
@@ -267,12 +292,17 @@ flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
 	snapshot = flow_epoch_begin(&job->watches);
 	flow_reader_begin(job->reader, snapshot, epoch->now, epoch->held_limit);
 	op->begin(op, epoch, snapshot);
-	idle = deliver_all(job, epoch);
+	if (epoch->redriving)
+		redrive_all(job, epoch);
+	idle = !epoch->redriving && deliver_all(job, epoch);
 	job->work_first = !job->work_first;
 	epoch->delivering = false;
 	done = idle && flow_reader_progress(job->reader, NULL).ended && op->finish(op);
 	idle &= !op->has_work;
 	op->flush(op);
+
+	/* An error at commit is no one part's. */
+	epoch->sets_aside |= job->sets_aside;
 	flow_epoch_end(epoch, snapshot);
 	flow_role_leave(scope);
 

@@ -35,6 +35,8 @@ typedef struct FlowJob
 	FlowWatchList watches;
 	FlowReader *reader;
 	FlowOperator *op;
+	List *writers;	 /* all that are parts: its sinks and fused stages, and theirs */
+	bool sets_aside; /* it or one of those does */
 	FlowJobStatus stored;
 	bool work_first; /* in this epoch; the operator's own work and messages take turns */
 } FlowJob;

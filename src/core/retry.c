@@ -1,62 +1,84 @@
 /*
  * retry.c
- *		Narrowing a failed epoch down to the message that fails.
+ *		What to do after a failed epoch.
  *
- * Epochs have no subtransactions, so an error undoes all their work.  If it came
- * from a handler, the next epoch stops short of that call.  If it came from a
- * write or the commit, the next takes half as much.  Either way all that is
- * before the bad message commits, and then that one is retried alone.
+ * An epoch starts with no subtransactions, so an error undoes all its work.  If
+ * the message is to be set aside, the next epochs are careful: each call has a
+ * subtransaction, and fails alone.
+ *
+ * Any other error is narrowed down.  If it came from a handler, the next epoch
+ * stops short of that call.  If it came from a write or the commit, the next takes
+ * half as much.  Either way all that is before the bad message commits, and then
+ * that one is retried alone, or set aside.
  */
 #include "postgres.h"
 
+#include "base/fault.h"
 #include "core/retry.h"
 
 #define FIRST_DELAY_MS 50L
 #define MAX_DELAY_MS 30000L
 #define MAX_TRANSIENT_DELAY_MS 1000L
 
-/* Is it the circumstances that failed, and not a message? */
-static bool
-is_transient(int sqlstate)
-{
-	return ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_TRANSACTION_ROLLBACK ||
-		   sqlstate == ERRCODE_LOCK_NOT_AVAILABLE || sqlstate == ERRCODE_QUERY_CANCELED ||
-		   sqlstate == ERRCODE_DISK_FULL;
-}
+/* Epochs stay careful for this long after an error. */
+#define CAREFUL_US (10 * USECS_PER_SEC)
 
-/* The most deliveries for the next epoch. */
-int64
-flow_retry_limit(const FlowRetry *retry)
+/* Bad messages come in company, and the longer an epoch, the more it costs to narrow. */
+#define FIRST_WINDOW 64
+#define LAST_WINDOW (1 << 24)
+
+void
+flow_retry_prepare(const FlowRetry *retry, FlowEpoch *epoch)
 {
-	if (retry->suspects == 0)
-		return PG_INT64_MAX;
-	return Max(retry->is_last ? retry->suspects - 1 : retry->suspects / 2, 1);
+	int64 limit = retry->window > 0 ? retry->window : PG_INT64_MAX;
+
+	if (retry->suspects > 0)
+		limit = Max(retry->is_last ? retry->suspects - 1 : retry->suspects / 2, 1);
+	epoch->max_deliveries = Min(epoch->max_deliveries, limit);
+	epoch->careful = retry->careful_until != 0 && retry->careful_until > GetCurrentTimestamp();
 }
 
 void
 flow_retry_succeeded(FlowRetry *retry, const FlowEpoch *epoch, FlowOutcome outcome)
 {
+	if (retry->suspects == 0 && epoch->deliveries > 0)
+		retry->window = retry->window < LAST_WINDOW ? retry->window * 2 : 0;
 	retry->suspects = outcome == FLOW_MORE ? Max(retry->suspects - epoch->deliveries, 0) : 0;
 	if (epoch->deliveries > 0 || outcome == FLOW_IDLE)
 		retry->attempts = 0;
+	if (epoch->caught_errors)
+		retry->careful_until = GetCurrentTimestamp() + CAREFUL_US;
 }
 
-/* Returns true if the error is to be reported, and the next attempt delayed. */
-bool
-flow_retry_failed(FlowRetry *retry, const FlowEpoch *epoch, int sqlstate)
+FlowNextTry
+flow_retry_failed(FlowRetry *retry, const FlowEpoch *epoch, const ErrorData *error)
 {
 	int64 suspects = epoch->deliveries + (epoch->delivering ? 1 : 0);
+	FlowFault fault = flow_fault_of(error);
+	bool sets_aside = fault == FLOW_FAULT_MESSAGE && epoch->sets_aside;
 
-	retry->transient = is_transient(sqlstate);
+	retry->transient = fault == FLOW_FAULT_PASSING;
 	if (!retry->transient && suspects > 0)
 	{
+		if (sets_aside && !epoch->timed_out)
+		{
+			retry->careful_until = GetCurrentTimestamp() + CAREFUL_US;
+			if (!epoch->careful)
+				return FLOW_TRY_AT_ONCE;
+		}
+
 		retry->suspects = suspects;
 		retry->is_last = epoch->delivering;
 		if (epoch->max_deliveries > 1)
-			return false;
+			return FLOW_TRY_AT_ONCE;
+		if (sets_aside && epoch->culprit != NULL)
+		{
+			retry->window = FIRST_WINDOW;
+			return FLOW_TRY_WITHOUT_CULPRIT;
+		}
 	}
 	retry->attempts++;
-	return true;
+	return FLOW_TRY_LATER;
 }
 
 /* In milliseconds. */

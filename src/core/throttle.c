@@ -7,8 +7,8 @@
  */
 #include "postgres.h"
 
-#include "base/lock.h"
 #include "base/shmem.h"
+#include "base/watchdog.h"
 #include "core/throttle.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -25,7 +25,6 @@
 struct FlowThrottle
 {
 	FlowBucket identity; /* "token_us" is the time in which one token comes */
-	int32 pipeline;
 	double burst;
 	FlowBucket *bucket; /* where it was last found */
 
@@ -48,7 +47,6 @@ flow_throttle_create(const FlowPipeline *pipeline, const char *name, int32 copy)
 	throttle->identity =
 		(FlowBucket){MyDatabaseId, part.id, copy,
 					 .token_us = USECS_PER_SEC / flow_plan_float(part.plan, "rate")};
-	throttle->pipeline = pipeline->id;
 	throttle->burst = flow_plan_float(part.plan, "burst");
 	throttle->bucket = flow_shared->buckets;
 	return throttle;
@@ -166,7 +164,7 @@ flow_sleep_past(TimestampTz time)
 	}
 }
 
-/* A worker gives up a long wait if someone wants to change the pipeline, perhaps its rate. */
+/* For a handler.  The wait does not count towards its timeout. */
 void
 flow_throttle_wait(FlowThrottle *throttle, double amount)
 {
@@ -178,15 +176,17 @@ flow_throttle_wait(FlowThrottle *throttle, double amount)
 				errhint("Ask for no less than 0, and no more than the throttler gives in a day."));
 
 	until = GetCurrentTimestamp() + (int64) take_tokens(throttle, amount, true);
-	while (flow_my_slot >= 0 && until - GetCurrentTimestamp() > USECS_PER_SEC)
+	flow_watchdog_leave();
+	PG_TRY();
 	{
-		flow_sleep_past(GetCurrentTimestamp() + USECS_PER_SEC);
-		if (flow_lock_is_wanted(FLOW_LOCK_PIPELINE, throttle->pipeline, 0, ShareLock))
-		{
-			take_tokens(throttle, -amount, true);
-			ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
-					errmsg("canceling a wait for a throttler, as the pipeline is being changed"));
-		}
+		flow_sleep_past(until);
 	}
-	flow_sleep_past(until);
+	PG_CATCH();
+	{
+		take_tokens(throttle, -amount, true);
+		flow_watchdog_enter();
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	flow_watchdog_enter();
 }

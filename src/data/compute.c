@@ -10,6 +10,7 @@
 
 #include "access/xact.h"
 #include "base/compat.h"
+#include "base/fault.h"
 #include "data/compute.h"
 #include "data/message.h"
 #include "miscadmin.h"
@@ -25,20 +26,32 @@ normalized(Datum value, int16 typlen)
 	return typlen == sizeof(int16) ? Int16GetDatum(DatumGetInt16(value)) : value;
 }
 
-/* Computes the rows from "*row" to before "end".  With no "column" the results are dropped. */
-static void
-compute_rows(FlowBatch *batch, FlowVector *column, Expr *expr, TupleDesc row_desc,
-			 volatile int *row, int end)
+typedef struct Computation
 {
+	FlowBatch *batch;
+	FlowVector *column; /* with none, the results are dropped */
+	Expr *expr;
+	TupleDesc row_desc;
+	int row; /* the next, or the one that failed */
+	int end;
+} Computation;
+
+static void
+compute_rows(void *arg)
+{
+	Computation *work = arg;
+	FlowBatch *batch = work->batch;
+	FlowVector *column = work->column;
+	TupleDesc row_desc = work->row_desc;
 	EState *estate = CreateExecutorState();
 	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
-	ExprState *state = ExecPrepareExpr(expr, estate);
+	ExprState *state = ExecPrepareExpr(work->expr, estate);
 	ExprContext *econtext = GetPerTupleExprContext(estate);
 	TupleTableSlot *slot = MakeSingleTupleTableSlot(row_desc, &TTSOpsVirtual);
 
 	econtext->ecxt_scantuple = slot;
 	MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
-	for (; *row < end; (*row)++)
+	for (; work->row < work->end; work->row++)
 	{
 		Datum value;
 		bool isnull;
@@ -46,16 +59,16 @@ compute_rows(FlowBatch *batch, FlowVector *column, Expr *expr, TupleDesc row_des
 		CHECK_FOR_INTERRUPTS();
 		ResetExprContext(econtext);
 		ExecClearTuple(slot);
-		flow_batch_get_row(batch, *row, row_desc->natts, slot->tts_values, slot->tts_isnull);
+		flow_batch_get_row(batch, work->row, row_desc->natts, slot->tts_values, slot->tts_isnull);
 		ExecStoreVirtualTuple(slot);
 
 		value = ExecEvalExpr(state, econtext, &isnull);
 		if (column == NULL)
 			continue;
-		column->nulls[*row] = isnull;
-		column->values[*row] = isnull		   ? 0
-							   : column->byval ? normalized(value, column->typlen)
-											   : flow_batch_keep(batch, value, column->typlen);
+		column->nulls[work->row] = isnull;
+		column->values[work->row] = isnull			? 0
+									: column->byval ? normalized(value, column->typlen)
+													: flow_batch_keep(batch, value, column->typlen);
 	}
 
 	MemoryContextSwitchTo(caller);
@@ -79,10 +92,9 @@ share_column(FlowBatch *batch, int column, Expr *expr)
 void
 flow_compute(FlowBatch *batch, int column, Expr *expr, TupleDesc row_desc)
 {
-	int row = 0;
-
 	if (!share_column(batch, column, expr))
-		compute_rows(batch, &batch->columns[column], expr, row_desc, &row, batch->nrows);
+		compute_rows(
+			&(Computation){batch, &batch->columns[column], expr, row_desc, 0, batch->nrows});
 }
 
 /* Is it the row's values that are at fault, and not the server, or a dropped function? */
@@ -100,43 +112,29 @@ void
 flow_compute_flagging(FlowBatch *batch, int column, Expr *expr, TupleDesc row_desc, Datum *flags,
 					  int16 failed)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	volatile int row = 0;
+	Computation work = {batch, &batch->columns[column], expr, row_desc, 0, batch->nrows};
+	MemoryContext scratch;
+	MemoryContext caller;
+	ErrorData *error;
 
 	if (share_column(batch, column, expr))
 		return;
 
-	while (row < batch->nrows)
+	/* A failure leaves its executor behind. */
+	scratch = AllocSetContextCreate(CurrentMemoryContext, "flow compute", ALLOCSET_SMALL_SIZES);
+	caller = MemoryContextSwitchTo(scratch);
+	while (work.row < work.end && (error = flow_try(compute_rows, &work)) != NULL)
 	{
-		BeginInternalSubTransaction(NULL);
-		PG_TRY();
-		{
-			compute_rows(batch, &batch->columns[column], expr, row_desc, &row, batch->nrows);
-			ReleaseCurrentSubTransaction();
-		}
-		PG_CATCH();
-		{
-			ErrorData *error;
+		if (!is_fault_of_row(error->sqlerrcode))
+			ReThrowError(error);
+		MemoryContextReset(scratch);
 
-			MemoryContextSwitchTo(caller);
-			error = CopyErrorData();
-			FlushErrorState();
-			RollbackAndReleaseCurrentSubTransaction();
-			MemoryContextSwitchTo(caller);
-			CurrentResourceOwner = owner;
-			if (!is_fault_of_row(error->sqlerrcode))
-				ReThrowError(error);
-			FreeErrorData(error);
-
-			batch->columns[column].values[row] = 0;
-			batch->columns[column].nulls[row] = true;
-			flags[row++] |= failed;
-		}
-		PG_END_TRY();
-		MemoryContextSwitchTo(caller);
-		CurrentResourceOwner = owner;
+		work.column->values[work.row] = 0;
+		work.column->nulls[work.row] = true;
+		flags[work.row++] |= failed;
 	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
 }
 
 /* Adds FLOW_FLAG_SKIPPED to a column of flags, in the rows where a condition is true. */
@@ -160,5 +158,6 @@ flow_compute_skipped(FlowBatch *batch, int flags_column, Expr *skip_if, TupleDes
 void
 flow_compute_again(const FlowBatch *batch, int row, Expr *expr, TupleDesc row_desc)
 {
-	compute_rows(unconstify(FlowBatch *, batch), NULL, expr, row_desc, &row, row + 1);
+	compute_rows(
+		&(Computation){unconstify(FlowBatch *, batch), NULL, expr, row_desc, row, row + 1});
 }

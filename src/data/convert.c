@@ -1,6 +1,6 @@
 /*
  * convert.c
- *		Rows of one type as rows of another, or as jsonb.
+ *		Rows of one type as rows of another.
  */
 #include "postgres.h"
 
@@ -181,17 +181,4 @@ flow_deform_row(Datum row, TupleDesc desc, Datum *values, bool *nulls)
 	}
 	for (int i = 0; i < desc->natts; i++)
 		nulls[i] |= TupleDescAttr(desc, i)->attisdropped;
-}
-
-/* to_jsonb(), which learns its argument's type from the calling expression. */
-Jsonb *
-flow_row_to_jsonb(Datum row)
-{
-	FmgrInfo function;
-
-	fmgr_info(F_TO_JSONB, &function);
-	function.fn_expr =
-		(Node *) makeFuncExpr(F_TO_JSONB, JSONBOID, list_make1(makeNullConst(RECORDOID, -1, 0)),
-							  InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
-	return DatumGetJsonbP(FunctionCall1(&function, row));
 }

@@ -1,6 +1,6 @@
 /*
  * convert.h
- *		Rows of one type as rows of another, or as jsonb.
+ *		Rows of one type as rows of another.
  */
 #ifndef FLOW_CONVERT_H
 #define FLOW_CONVERT_H
@@ -27,6 +27,5 @@ extern Bitmapset *flow_domain_columns(TupleDesc desc);
 extern void flow_check_null_domains(TupleDesc desc, const Bitmapset *domains, const bool *nulls);
 extern ExpandedRecordHeader *flow_expanded_row(Datum row);
 extern void flow_deform_row(Datum row, TupleDesc desc, Datum *values, bool *nulls);
-extern Jsonb *flow_row_to_jsonb(Datum row);
 
 #endif /* FLOW_CONVERT_H */

@@ -11,6 +11,7 @@
 #include "common/hashfn.h"
 #include "data/convert.h"
 #include "data/key.h"
+#include "data/render.h"
 #include "funcapi.h"
 #include "utils/fmgroids.h"
 #include "utils/fmgrprotos.h"

@@ -62,3 +62,10 @@ flow_path_compare(const text *a, const text *b)
 	}
 	return left_length - right_length;
 }
+
+/* A message's id as users see it. */
+char *
+flow_format_id(const char *stream, int64 origin, const char *path, int path_length)
+{
+	return psprintf("%s:" INT64_FORMAT "%.*s", stream, origin, path_length, path);
+}

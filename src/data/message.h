@@ -54,6 +54,7 @@ typedef struct FlowPlace
 
 extern TupleDesc flow_message_desc(TupleDesc row_desc, TupleDesc key_desc);
 extern int flow_path_compare(const text *a, const text *b);
+extern char *flow_format_id(const char *stream, int64 origin, const char *path, int path_length);
 
 static inline FlowPlace
 flow_place_of(const FlowBatch *batch, int row)

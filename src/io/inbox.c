@@ -16,6 +16,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "base/rows.h"
+#include "base/settings.h"
 #include "base/signal.h"
 #include "catalog/pg_type_d.h"
 #include "io/inbox.h"
@@ -195,6 +197,33 @@ flow_inbox_add(const FlowInboxLog *inbox, const Datum *values, const bool *nulls
 	flow_batch_append(contents->batch, values, nulls);
 }
 
+/* A pipeline that is not working has no process of its own to say so. */
+static void
+warn_of_old_rows(const FlowInboxLog *inbox)
+{
+	pg_atomic_uint64 *seen_at = &flow_shared->inbox_seen_at[inbox->log->relid % FLOW_INBOX_HINTS];
+	TimestampTz now = GetCurrentTransactionStartTimestamp();
+	TimestampTz long_ago = now - flow_backlog_warning * USECS_PER_SEC;
+	FlowRecord *pipeline;
+	FlowChunk oldest;
+
+	if ((TimestampTz) pg_atomic_read_u64(seen_at) > long_ago)
+		return;
+	pg_atomic_write_u64(seen_at, now);
+	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(inbox->log->relid)) ||
+		!flow_inbox_next_transaction(inbox->log, SnapshotSelf, 0, &oldest) ||
+		flow_chunk_ticket(&oldest) > long_ago)
+		return;
+
+	pipeline = flow_rows_first(NULL, "pipeline_pkey", FLOW_INDEX_KEY(inbox->pipeline));
+	if (pipeline != NULL)
+		ereport(LOG_SERVER_ONLY,
+				errmsg("pipeline \"%s\" has a backlog from %s", flow_record_text(pipeline, "name"),
+					   timestamptz_to_str(flow_chunk_ticket(&oldest))),
+				errdetail("It takes more disk with each row."),
+				errhint("Start the pipeline, or drop it."), errhidestmt(true));
+}
+
 static void
 close_buffer(RowBuffer *buffer)
 {
@@ -206,6 +235,7 @@ close_buffer(RowBuffer *buffer)
 	save_contents(buffer);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	write_chunk(buffer, true, FLOW_TIME_MIN);
+	warn_of_old_rows(contents->inbox);
 	PopActiveSnapshot();
 	flow_signal_at_commit(FLOW_SIGNAL_INBOX, contents->inbox->pipeline);
 }

@@ -169,7 +169,7 @@ join_transaction(Inlet *inlet, Snapshot snapshot, TimestampTz arrival, MemoryCon
 	}
 	first = inlet->joined->nrows;
 
-	flow_chunk_unpack(&inlet->next, rows, source->row_desc, source->stored_columns);
+	flow_chunk_unpack(source->log, &inlet->next, rows, source->row_desc, source->stored_columns);
 	flow_source_evaluate(source, rows);
 	if (flow_source_is_timed(source))
 		flow_watermark_rows(&source->status.time, flow_source_times(source, rows), rows->nrows,
@@ -195,11 +195,13 @@ unpack_event_times(const FlowSource *source, const FlowChunk *chunk)
 {
 	FlowBatch *batch = flow_batch_create(CurrentMemoryContext, source->timed_desc, chunk->nrows);
 	int column = source->time_column ? flow_find_column(source->row_desc, source->time_column) : -1;
+	Datum times =
+		column < 0 ? 0 : flow_chunk_arrays(source->log, chunk)[source->stored_columns[column]];
 
-	if (column >= 0 && chunk->arrays[source->stored_columns[column]] != 0)
-		flow_unpack(batch, column, chunk->arrays[source->stored_columns[column]]);
+	if (times != 0)
+		flow_unpack(batch, column, times);
 	else
-		flow_chunk_unpack(chunk, batch, source->row_desc, source->stored_columns);
+		flow_chunk_unpack(source->log, chunk, batch, source->row_desc, source->stored_columns);
 	flow_source_evaluate(source, batch);
 	return batch;
 }

@@ -6,17 +6,24 @@
  * rows as a trigger reads a transition table.  So a sink's table can have all
  * that SQL allows: partitions, triggers, defaults, policies.  Appends to a table
  * that has none of those skip the executor, and take about half the time.
+ *
+ * A sink with on_error => 'dead_letter' first sets aside the rows that a check
+ * finds.  It writes the rest in a subtransaction and, if that fails, in ever smaller pieces.
  */
 #include "postgres.h"
 
 #include "access/table.h"
 #include "base/catalog.h"
 #include "base/expression.h"
+#include "base/fault.h"
 #include "base/plan.h"
+#include "base/watchdog.h"
 #include "catalog/partition.h"
 #include "executor/spi.h"
 #include "io/sink.h"
 #include "miscadmin.h"
+#include "store/check.h"
+#include "store/dead_letter.h"
 #include "store/table.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -26,23 +33,42 @@
 /* Low enough that a delete is planned to use the table's index. */
 #define PLANNED_ROWS 10
 
+/* Of a batch that has failed.  The rows before a bad one are written in vain. */
+#define LARGEST_PIECE 64
+
 typedef struct Sink
 {
 	FlowWriter writer;
-	char *name;
+	int32 pipeline;
+	char *stream;
 	Oid relid;
 	bool appends;
-	TupleDesc row_desc;
+	bool deletes;
+	bool retries; /* whatever its computation does */
 	char *statement;
 	TupleDesc desc; /* the stream's columns, and the row's number */
 	SPIPlanPtr plan;
 	MemoryContextCallback on_delete;
+
+	/* For an epoch. */
+	FlowEpoch *epoch;
+	MemoryContext epoch_context;
+	bool has_check;
+	FlowRowCheck *check; /* may be NULL even then */
 } Sink;
+
+typedef struct SinkRows
+{
+	Sink *sink;
+	const FlowBatch *batch;
+	int first;
+	int count;
+} SinkRows;
 
 static void
 sink_error_context(void *arg)
 {
-	errcontext("sink \"%s\"", ((Sink *) arg)->name);
+	errcontext("sink \"%s\"", ((Sink *) arg)->writer.part);
 }
 
 /*
@@ -102,7 +128,7 @@ insert_directly(const Sink *sink, const FlowBatch *batch, int first, int count, 
 static void
 run_statement(Sink *sink, const FlowBatch *batch, int first, int count)
 {
-	int ncolumns = sink->row_desc->natts;
+	int ncolumns = sink->writer.row_desc->natts;
 	Datum values[MaxTupleAttributeNumber];
 	bool nulls[MaxTupleAttributeNumber];
 	EphemeralNamedRelationData rows = {.md = {.name = "flow_rows",
@@ -137,24 +163,142 @@ run_statement(Sink *sink, const FlowBatch *batch, int first, int count)
 }
 
 static void
+write_rows(void *arg)
+{
+	const SinkRows *rows = arg;
+	Sink *sink = rows->sink;
+	int *columns = sink->appends ? match_plain_columns(sink, sink->writer.row_desc) : NULL;
+
+	flow_watchdog_enter();
+	if (columns != NULL)
+		insert_directly(sink, rows->batch, rows->first, rows->count, columns);
+	else
+		run_statement(sink, rows->batch, rows->first, rows->count);
+	flow_watchdog_leave();
+}
+
+/* After an error, the rows begin with the one that failed. */
+static void
+check_rows(void *arg)
+{
+	SinkRows *rows = arg;
+	Sink *sink = rows->sink;
+	Datum values[MaxHeapAttributeNumber];
+	bool nulls[MaxHeapAttributeNumber];
+
+	if (!sink->has_check)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(sink->epoch_context);
+
+		sink->check =
+			sink->deletes ? NULL : flow_row_check_create(sink->relid, sink->writer.row_desc, true);
+		sink->has_check = true;
+		MemoryContextSwitchTo(caller);
+	}
+	for (; sink->check != NULL && rows->count > 0; rows->first++, rows->count--)
+	{
+		flow_batch_get_row(rows->batch, rows->first, sink->writer.row_desc->natts, values, nulls);
+		flow_row_check(sink->check, values, nulls);
+	}
+}
+
+/* Returns true if it succeeded.  If not, and "blames_first", the first row is set aside. */
+static bool
+try_rows(void (*attempt)(void *rows), SinkRows *rows, bool blames_first)
+{
+	const Sink *sink = rows->sink;
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "flow sink try", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	ErrorData *error = flow_try(attempt, rows);
+
+	flow_watchdog_leave();
+	if (error != NULL && blames_first)
+	{
+		FlowDeadLetter letter =
+			flow_dead_letter_of(sink->stream, rows->batch, rows->first, sink->writer.row_desc);
+
+		letter.pipeline = sink->pipeline;
+		letter.part = sink->writer.part;
+		letter.error = error->message;
+		flow_dead_letter_add(&letter);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return error == NULL;
+}
+
+static void
+write_in_pieces(SinkRows rows)
+{
+	int size = rows.count > LARGEST_PIECE ? LARGEST_PIECE : (rows.count + 1) / 2;
+
+	if (rows.count == 0 || try_rows(write_rows, &rows, rows.count == 1) || rows.count == 1)
+		return;
+	for (int done = 0; done < rows.count; done += size)
+		write_in_pieces(
+			(SinkRows){rows.sink, rows.batch, rows.first + done, Min(size, rows.count - done)});
+}
+
+static void
+write_or_set_aside(SinkRows rows)
+{
+	int *passed = palloc(rows.count * sizeof(int));
+	int end = rows.first + rows.count;
+	int npassed = 0;
+
+	for (int row = rows.first; row < end; row++)
+	{
+		SinkRows rest = {rows.sink, rows.batch, row, end - row};
+		int stop = try_rows(check_rows, &rest, true) ? end : rest.first;
+
+		while (row < stop)
+			passed[npassed++] = row++;
+	}
+	if (npassed < rows.count)
+		rows = (SinkRows){rows.sink, flow_batch_select(rows.batch, passed, npassed), 0, npassed};
+	write_in_pieces(rows);
+}
+
+static void
 sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 {
 	Sink *sink = (Sink *) writer;
+	SinkRows rows = {sink, batch, first, count};
 	ErrorContextCallback context = {error_context_stack, sink_error_context, sink};
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "flow sink", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	int *columns = sink->appends ? match_plain_columns(sink, sink->row_desc) : NULL;
+	bool sets_aside = sink->epoch->sets_aside;
 
 	error_context_stack = &context;
-	if (columns != NULL)
-		insert_directly(sink, batch, first, count, columns);
+	if (!sink->epoch->redriving && (sink->retries || writer->sets_aside))
+		sink->epoch->sets_aside = writer->sets_aside;
+	if (writer->sets_aside)
+		write_or_set_aside(rows);
 	else
-		run_statement(sink, batch, first, count);
+		write_rows(&rows);
+	sink->epoch->sets_aside = sets_aside;
 	error_context_stack = context.previous;
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
+}
+
+static void
+sink_check(FlowWriter *writer, const FlowBatch *batch, int first, int count)
+{
+	check_rows(&(SinkRows){(Sink *) writer, batch, first, count});
+}
+
+static void
+sink_begin(FlowWriter *writer, FlowEpoch *epoch)
+{
+	Sink *sink = (Sink *) writer;
+
+	sink->epoch = epoch;
+	sink->epoch_context = CurrentMemoryContext;
+	sink->has_check = false;
 }
 
 static void
@@ -168,19 +312,28 @@ free_plan(void *arg)
 
 /* Lasts as long as the current memory context.  Call in the owner's scope. */
 FlowWriter *
-flow_sink_create(const Jsonb *plan, TupleDesc row_desc, FlowWatchList *watches)
+flow_sink_create(FlowJob *job, const Jsonb *plan, char *stream, TupleDesc row_desc)
 {
 	Sink *sink = palloc0(sizeof(Sink));
 	Oid relid = flow_plan_relation(plan, "table");
+	const char *on_error = flow_plan_text(plan, "on_error");
 
-	flow_watch_relation(watches, relid, RowExclusiveLock, ACL_NO_RIGHTS);
+	flow_watch_relation(&job->watches, relid, RowExclusiveLock, ACL_NO_RIGHTS);
+	sink->writer.sets_aside = on_error != NULL && strcmp(on_error, "dead_letter") == 0;
+	sink->writer.takes_messages = sink->writer.sets_aside;
+	sink->retries = on_error != NULL && !sink->writer.sets_aside;
+	sink->writer.begin = sink_begin;
 	sink->writer.write = sink_write;
+	sink->writer.check = on_error == NULL ? sink_check : NULL;
+	sink->pipeline = job->pipeline->id;
+	sink->stream = stream;
 	sink->writer.target =
 		get_rel_relispartition(relid) ? llast_oid(get_partition_ancestors(relid)) : relid;
-	sink->name = flow_plan_text(plan, "name");
+	sink->writer.part = flow_plan_text(plan, "name");
 	sink->relid = relid;
-	sink->row_desc = row_desc;
+	sink->writer.row_desc = row_desc;
 	sink->appends = strcmp(flow_plan_text(plan, "mode"), "append") == 0;
+	sink->deletes = strcmp(flow_plan_text(plan, "mode"), "delete") == 0;
 	sink->statement =
 		flow_record_text(flow_sql_first("SELECT flow.sink_statement($1, $2, $3) AS statement",
 										flow_arg_oid(row_desc->tdtypeid), flow_arg_oid(relid),

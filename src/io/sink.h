@@ -5,8 +5,9 @@
 #ifndef FLOW_SINK_H
 #define FLOW_SINK_H
 
-#include "core/epoch.h"
+#include "core/job.h"
 
-extern FlowWriter *flow_sink_create(const Jsonb *plan, TupleDesc row_desc, FlowWatchList *watches);
+extern FlowWriter *flow_sink_create(FlowJob *job, const Jsonb *plan, char *stream,
+									TupleDesc row_desc);
 
 #endif /* FLOW_SINK_H */

@@ -25,10 +25,13 @@ add_readers(FlowLogStatus *status, Snapshot snapshot)
 			flow_rows_first(snapshot, "job_pkey",
 							FLOW_INDEX_KEY(flow_record_int32(cursor, "part"),
 										   flow_record_int32(cursor, "partition")));
+		bool is_not_redriving;
 
 		status->read_to = Min(status->read_to, flow_record_int64(cursor, "position"));
 		status->needed_from = Min(status->needed_from, flow_record_int64(cursor, "replay_from"));
 		flow_time_lower(&status->first_clock_timer, flow_record_time(job, "await_clock"));
+		flow_record_get(job, "redriven_to", &is_not_redriving);
+		status->redriving |= !is_not_redriving;
 	}
 }
 

@@ -19,6 +19,7 @@ typedef struct FlowLogStatus
 	int64 read_to;
 	int64 needed_from;
 	TimestampTz first_clock_timer;
+	bool redriving; /* one of them is */
 
 	/* The least that a job after a source waits for, beyond where the source is. */
 	TimestampTz await_event;

@@ -205,7 +205,8 @@ flow_stream_writer_create(FlowJob *job, const char *name, TupleDesc row_desc)
 	stream->writer = (FlowWriter){.begin = stream_begin,
 								  .write = stream_write,
 								  .is_full = stream_is_full,
-								  .publish = stream_publish};
+								  .publish = stream_publish,
+								  .takes_messages = true};
 	stream->job = job;
 	stream->id = flow_find_part(job->pipeline, "stream", name).id;
 	stream->log = flow_log_open(stream->id, RowExclusiveLock);

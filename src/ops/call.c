@@ -7,6 +7,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "base/fault.h"
+#include "base/watchdog.h"
 #include "ops/handler.h"
 #include "ops/row.h"
 #include "store/guard.h"
@@ -24,12 +26,11 @@ typedef struct FlowSavepoint
 	struct FlowSavepoint *outer;
 } FlowSavepoint;
 
-/* What flow.set_state() or flow.clear_state() replaced inside a subtransaction. */
+/* What a subtransaction may have replaced. */
 typedef struct SavedState
 {
 	FlowEntry *entry;
-	bool existed;
-	Datum row;
+	FlowSavedState state;
 } SavedState;
 
 typedef struct NamedThrottle
@@ -41,10 +42,21 @@ typedef struct NamedThrottle
 FlowCall *flow_current_call = NULL;
 
 static void
+push_savepoint(FlowCall *call, SubTransactionId subxact)
+{
+	FlowSavepoint *savepoint = MemoryContextAlloc(call->stage->context, sizeof(FlowSavepoint));
+
+	*savepoint = (FlowSavepoint){subxact, call->stage->outputs->count, call->nrequests,
+								 list_length(call->saved_states), .outer = call->savepoint};
+	if (call->stage->generator != NULL)
+		savepoint->time = *flow_generator_time(call->stage->generator);
+	call->savepoint = savepoint;
+}
+
+static void
 roll_back(FlowCall *call, const FlowSavepoint *savepoint)
 {
 	FlowStage *stage = call->stage;
-	MemoryContext caller = MemoryContextSwitchTo(stage->call_context);
 
 	flow_outputs_truncate(stage->outputs, savepoint->nrows);
 	call->nrequests = savepoint->nrequests;
@@ -55,11 +67,20 @@ roll_back(FlowCall *call, const FlowSavepoint *savepoint)
 	{
 		const SavedState *saved = llast(call->saved_states);
 
-		flow_handler_store_state(stage, saved->entry, saved->row, !saved->existed);
-		flow_state_open(stage->store, saved->entry);
+		flow_state_restore(stage->store, saved->entry, &saved->state);
 		call->saved_states = list_delete_last(call->saved_states);
 	}
-	MemoryContextSwitchTo(caller);
+}
+
+static void
+pop_savepoint(FlowCall *call, bool aborted)
+{
+	FlowSavepoint *savepoint = call->savepoint;
+
+	call->savepoint = savepoint->outer;
+	if (aborted)
+		roll_back(call, savepoint);
+	pfree(savepoint);
 }
 
 static void
@@ -67,29 +88,13 @@ call_subxact_callback(SubXactEvent event, SubTransactionId subxact, SubTransacti
 					  void *arg)
 {
 	FlowCall *call = flow_current_call;
-	FlowSavepoint *savepoint;
 
 	if (call == NULL || event == SUBXACT_EVENT_PRE_COMMIT_SUB)
 		return;
-
 	if (event == SUBXACT_EVENT_START_SUB)
-	{
-		savepoint = MemoryContextAlloc(call->stage->context, sizeof(FlowSavepoint));
-		*savepoint = (FlowSavepoint){subxact, call->stage->outputs->count, call->nrequests,
-									 list_length(call->saved_states), .outer = call->savepoint};
-		if (call->stage->generator != NULL)
-			savepoint->time = *flow_generator_time(call->stage->generator);
-		call->savepoint = savepoint;
-		return;
-	}
-
-	savepoint = call->savepoint;
-	if (savepoint == NULL || savepoint->subxact != subxact)
-		return;
-	call->savepoint = savepoint->outer;
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		roll_back(call, savepoint);
-	pfree(savepoint);
+		push_savepoint(call, subxact);
+	else if (call->savepoint != NULL && call->savepoint->subxact == subxact)
+		pop_savepoint(call, event == SUBXACT_EVENT_ABORT_SUB);
 }
 
 /* Call before changing a state in a way that a subtransaction's abort must undo. */
@@ -103,9 +108,26 @@ flow_call_save_state(FlowCall *call, FlowEntry *entry)
 		return;
 	caller = MemoryContextSwitchTo(call->stage->call_context);
 	saved = palloc(sizeof(SavedState));
-	*saved = (SavedState){entry, entry->exists, flow_handler_state_row(call->stage, entry)};
+	*saved = (SavedState){entry, flow_state_save(call->stage->store, entry)};
 	call->saved_states = lappend(call->saved_states, saved);
 	MemoryContextSwitchTo(caller);
+}
+
+/* As flow_try(), and takes back the call's states, timers and rows too. */
+ErrorData *
+flow_call_try(FlowCall *call, void (*attempt)(void *call))
+{
+	int nkeys = call->granularity == FLOW_PER_BATCH ? call->nitems : 1;
+	ErrorData *error;
+
+	push_savepoint(call, InvalidSubTransactionId);
+	for (int i = 0; call->stage->state_desc != NULL && i < nkeys; i++)
+		flow_call_save_state(call, call->items[i].entry);
+
+	error = flow_try(attempt, call);
+	flow_call_abandon();
+	pop_savepoint(call, error != NULL);
+	return error;
 }
 
 void
@@ -114,12 +136,13 @@ flow_call_install(void)
 	RegisterSubXactCallback(call_subxact_callback, NULL);
 }
 
-/* For the driver, when an error has left a handler. */
+/* For whoever catches an error that has left a handler. */
 void
 flow_call_abandon(void)
 {
 	flow_current_call = NULL;
 	flow_guarded_table = InvalidOid;
+	flow_watchdog_leave();
 }
 
 int
@@ -310,6 +333,24 @@ flow_cancel_timers(FlowCall *call)
 	flow_change_timers(call, FLOW_TIMER_CANCEL_ALL, NULL, 0, 0);
 }
 
+void
+flow_call_raise_failure(FlowCall *call)
+{
+	call->stage->epoch->sets_aside = true;
+	ereport(ERROR, errcode(ERRCODE_RAISE_EXCEPTION), errmsg_internal("%s", call->failure));
+}
+
+void
+flow_fail_message(FlowCall *call, const char *reason)
+{
+	if (call->failure == NULL)
+	{
+		call->failed = flow_call_item(call);
+		call->failure = MemoryContextStrdup(call->stage->call_context, reason);
+	}
+	flow_call_raise_failure(call);
+}
+
 static FlowThrottle *
 find_throttle(FlowStage *stage, const char *name)
 {
@@ -404,7 +445,8 @@ flow_item_id(const FlowStage *stage, const FlowPort *port, const FlowItem *item,
 	}
 
 	key = flow_entry_key(item->entry);
-	appendStringInfo(path, "/%016" INT64_MODIFIER "x", flow_key_fingerprint(stage->key_type, &key));
+	appendStringInfo(path, "/%016llx",
+					 (unsigned long long) flow_key_fingerprint(stage->key_type, &key));
 	return item->trigger_time;
 }
 
@@ -416,7 +458,7 @@ flow_message_id(FlowCall *call)
 
 	initStringInfo(&path);
 	origin = flow_item_id(call->stage, call->port, flow_call_item(call), &path);
-	return psprintf("%s:" INT64_FORMAT "%s", call->port->name, origin, path.data);
+	return flow_format_id(call->port->name, origin, path.data, path.len);
 }
 
 const char *

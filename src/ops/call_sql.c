@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "data/render.h"
 #include "ops/handler.h"
 #include "store/state.h"
 #include "utils/array.h"
@@ -223,6 +224,14 @@ flow_sql_throttle(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("a throttler's name and amount must not be NULL"));
 	flow_throttle(current_call(fcinfo), optional_text(fcinfo, 0), PG_GETARG_FLOAT8(1));
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(flow_sql_fail_message);
+Datum
+flow_sql_fail_message(PG_FUNCTION_ARGS)
+{
+	flow_fail_message(indexed_call(fcinfo), PG_ARGISNULL(0) ? "" : optional_text(fcinfo, 0));
 	PG_RETURN_VOID();
 }
 

@@ -99,8 +99,8 @@ flow_generator_note_message(FlowGenerator *generator, const FlowMessage *message
 {
 	if (flow_message_has_flag(message, FLOW_FLAG_BEGINS_TRANSACTION))
 		end_transaction(generator);
-	generator->time.quiet_since =
-		DatumGetTimestampTz(flow_message_field(message, FLOW_FIELD_ARRIVAL));
+	flow_time_raise(&generator->time.quiet_since,
+					DatumGetTimestampTz(flow_message_field(message, FLOW_FIELD_ARRIVAL)));
 	generator->time.idle = false;
 	generator->changed = true;
 }

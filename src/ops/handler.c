@@ -129,7 +129,7 @@ flow_handler_prepare(const FlowStage *stage, const FlowPort *port)
 	{
 		if (handler->result_desc != NULL)
 			BlessTupleDesc(handler->result_desc);
-		handler->inlined = flow_inline(tuple, handler->result_desc);
+		handler->inlined = flow_inline(tuple, handler->result_desc, stage->epoch->careful);
 		fmgr_info(port->function, &handler->flinfo);
 		handler->takes_records = form->prolang == get_language_oid("plpgsql", true);
 		handler->econtext = form->proretset ? CreateStandaloneExprContext() : NULL;
@@ -142,6 +142,22 @@ flow_handler_prepare(const FlowStage *stage, const FlowPort *port)
 
 	ReleaseSysCache(tuple);
 	return handler;
+}
+
+/* After a call has failed, and before its memory is reset.  "handler" may be NULL. */
+void
+flow_handler_recover(FlowHandler *handler, MemoryContext epoch_context)
+{
+	MemoryContext caller;
+
+	if (handler == NULL || handler->econtext == NULL)
+		return;
+
+	/* Its callbacks would end a set that the abort has ended. */
+	FreeExprContext(handler->econtext, false);
+	caller = MemoryContextSwitchTo(epoch_context);
+	handler->econtext = CreateStandaloneExprContext();
+	MemoryContextSwitchTo(caller);
 }
 
 /* "handler" may be NULL. */

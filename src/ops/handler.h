@@ -38,6 +38,7 @@ struct FlowHandler
 
 extern FlowHandler *flow_handler_prepare(const FlowStage *stage, const FlowPort *port);
 extern void flow_handler_call_sql(FlowHandler *handler, FlowCall *call);
+extern void flow_handler_recover(FlowHandler *handler, MemoryContext epoch_context);
 extern void flow_handler_finish(FlowHandler *handler);
 
 extern Datum flow_handler_state_row(const FlowStage *stage, FlowEntry *entry);
@@ -47,7 +48,7 @@ extern void flow_handler_take_row(FlowHandler *handler, FlowCall *call, const Da
 								  const bool *nulls);
 
 /* inline.c */
-extern struct FlowInlined *flow_inline(HeapTuple function, TupleDesc result_desc);
+extern struct FlowInlined *flow_inline(HeapTuple function, TupleDesc result_desc, bool careful);
 extern void flow_inlined_call(FlowHandler *handler, FlowCall *call, const NullableDatum *args);
 extern void flow_inlined_finish(struct FlowInlined *inlined);
 

@@ -10,6 +10,9 @@
  * a subquery is put on the inner side of a lateral join, whose parameters the
  * executor tracks, and may call nothing that could see the current message by
  * another way.  A body that does not fit is simply called.
+ *
+ * In a careful epoch, an executor that holds anything between calls must not
+ * outlive a call's subtransaction.  Then only the plan is kept.
  */
 #include "postgres.h"
 
@@ -33,7 +36,10 @@
 
 typedef struct FlowInlined
 {
-	QueryDesc *query;
+	PlannedStmt *plan;
+	char *name;
+	ParamListInfo params;
+	QueryDesc *query; /* NULL if each call starts its own */
 	bool returns_set;
 	bool returns_whole_row; /* as its one column; else it has a column for each */
 	bool has_result;
@@ -204,9 +210,28 @@ match_result(FlowInlined *inlined, Query *query, TupleDesc desc)
 	return true;
 }
 
+static QueryDesc *
+start_query(const FlowInlined *inlined)
+{
+	QueryDesc *query = CreateQueryDesc(inlined->plan, inlined->name, GetActiveSnapshot(),
+									   InvalidSnapshot, None_Receiver, inlined->params, NULL, 0);
+
+	ExecutorStart(query, EXEC_FLAG_SKIP_TRIGGERS);
+	query->estate->es_direction = ForwardScanDirection;
+	return query;
+}
+
+static void
+end_query(QueryDesc *query)
+{
+	ExecutorFinish(query);
+	ExecutorEnd(query);
+	FreeQueryDesc(query);
+}
+
 /* Returns NULL if the function must be called.  "result_desc" is NULL if it returns void. */
 FlowInlined *
-flow_inline(HeapTuple function, TupleDesc result_desc)
+flow_inline(HeapTuple function, TupleDesc result_desc, bool careful)
 {
 	Form_pg_proc form = (Form_pg_proc) GETSTRUCT(function);
 	FlowInlined *inlined = palloc0(sizeof(FlowInlined));
@@ -235,19 +260,20 @@ flow_inline(HeapTuple function, TupleDesc result_desc)
 
 	for (int i = 0; i < form->pronargs; i++)
 		params->params[i] = (ParamExternData){.isnull = true, .ptype = form->proargtypes.values[i]};
-	inlined->query = CreateQueryDesc(pg_plan_query(query, NameStr(form->proname), 0, NULL),
-									 pstrdup(NameStr(form->proname)), GetActiveSnapshot(),
-									 InvalidSnapshot, None_Receiver, params, NULL, 0);
-	ExecutorStart(inlined->query, EXEC_FLAG_SKIP_TRIGGERS);
-	inlined->query->estate->es_direction = ForwardScanDirection;
+	inlined->params = params;
+	inlined->name = pstrdup(NameStr(form->proname));
+	careful &= !is_plain(query) || query->hasTargetSRFs;
+	inlined->plan = pg_plan_query(query, inlined->name, 0, NULL);
+	if (!careful)
+		inlined->query = start_query(inlined);
 	return inlined;
 }
 
 static TupleTableSlot *
-next_row(FlowInlined *inlined)
+next_row(QueryDesc *query)
 {
-	MemoryContext caller = MemoryContextSwitchTo(inlined->query->estate->es_query_cxt);
-	TupleTableSlot *row = ExecProcNode(inlined->query->planstate);
+	MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
+	TupleTableSlot *row = ExecProcNode(query->planstate);
 
 	MemoryContextSwitchTo(caller);
 	return TupIsNull(row) ? NULL : row;
@@ -276,8 +302,9 @@ void
 flow_inlined_call(FlowHandler *handler, FlowCall *call, const NullableDatum *args)
 {
 	FlowInlined *inlined = handler->inlined;
-	ParamListInfo params = inlined->query->params;
-	MemoryContext caller = MemoryContextSwitchTo(inlined->query->estate->es_query_cxt);
+	ParamListInfo params = inlined->params;
+	QueryDesc *query = inlined->query ? inlined->query : start_query(inlined);
+	MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
 	TupleTableSlot *row;
 	bool is_behind = false;
 
@@ -286,7 +313,7 @@ flow_inlined_call(FlowHandler *handler, FlowCall *call, const NullableDatum *arg
 		params->params[i].value = MakeExpandedObjectReadOnly(args[i].value, false, -1);
 		params->params[i].isnull = false;
 	}
-	ExecReScan(inlined->query->planstate);
+	ExecReScan(query->planstate);
 	MemoryContextSwitchTo(caller);
 
 	/* The stable functions that a volatile one calls must see what earlier calls wrote. */
@@ -304,19 +331,20 @@ flow_inlined_call(FlowHandler *handler, FlowCall *call, const NullableDatum *arg
 	/* A void function's query runs to its end; one that returns a value, to its first row. */
 	do
 	{
-		row = next_row(inlined);
+		row = next_row(query);
 		if (inlined->has_result)
 			take_result(handler, call, row);
 	} while (row != NULL && (inlined->returns_set || !inlined->has_result));
 
 	if (is_behind)
 		PopActiveSnapshot();
+	if (inlined->query == NULL)
+		end_query(query);
 }
 
 void
 flow_inlined_finish(FlowInlined *inlined)
 {
-	ExecutorFinish(inlined->query);
-	ExecutorEnd(inlined->query);
-	FreeQueryDesc(inlined->query);
+	if (inlined->query != NULL)
+		end_query(inlined->query);
 }

@@ -5,9 +5,13 @@
  * A per-item handler is called at once.  For a key or batch handler, items are
  * gathered until there are enough, another port has one, or the job settles them.
  * Each call runs in a memory context that is reset after it.
+ *
+ * In a careful epoch each call has a subtransaction too.  A batch that fails is
+ * split, until the item that does is alone, and that one is set aside.
  */
 #include "postgres.h"
 
+#include "base/watchdog.h"
 #include "ops/handler.h"
 #include "ops/stage.h"
 #include "store/guard.h"
@@ -15,6 +19,9 @@
 #include "utils/memutils.h"
 
 #define MAX_GATHERED 4096
+
+/* In a careful epoch, where a batch may be called several times over. */
+#define MAX_GATHERED_CAREFULLY 64
 
 #define SCREENED_FLAGS \
 	(FLOW_FLAG_SKIPPED | FLOW_FLAG_UNKEYED | FLOW_FLAG_FAILED_AT_SOURCE | FLOW_FLAG_NULL_IN_KEY)
@@ -67,15 +74,19 @@ leave_call(FlowStage *stage, MemoryContext caller)
 		MemoryContextReset(stage->call_context);
 }
 
+/* No message is to blame for a handler that cannot be called. */
 static pg_noinline void
 prepare_handler(FlowStage *stage, FlowPort *port)
 {
 	MemoryContext caller = MemoryContextSwitchTo(stage->epoch_context);
+	bool sets_aside = stage->epoch->sets_aside;
 
+	stage->epoch->sets_aside = false;
 	flow_epoch_uses_function(port->function);
 	flow_guarded_table = stage->state_table;
 	port->handler = flow_handler_prepare(stage, port);
 	flow_guarded_table = InvalidOid;
+	stage->epoch->sets_aside = sets_aside;
 	MemoryContextSwitchTo(caller);
 }
 
@@ -128,39 +139,130 @@ open_item(FlowStage *stage, FlowItem *item)
 static inline void
 close_item(FlowStage *stage, const FlowItem *item)
 {
-	if (item->entry->exists)
-		flow_state_close(stage->store, item->entry);
-	if (unlikely(stage->expiry != NULL))
-		postpone_expiry(stage, item);
+	FlowEntry *entry = item->entry;
+
+	if (!entry->exists)
+		return;
+	flow_state_close(stage->store, entry);
+	if (unlikely(stage->state_check != NULL) && entry->state_changed)
+		flow_row_check(stage->state_check, flow_state_values(stage->store, entry),
+					   flow_state_nulls(stage->store, entry));
 }
 
 static inline void
-call_handler(FlowStage *stage, FlowPort *port)
+call_handler(FlowStage *stage, FlowCall *call)
 {
-	FlowCall *call = &stage->call;
-
 	flow_current_call = call;
 	flow_guarded_table = stage->state_table;
-	flow_handler_call(port->handler, call);
+	flow_watchdog_enter();
+	flow_handler_call(call->port->handler, call);
+	flow_watchdog_leave();
 	flow_guarded_table = InvalidOid;
 	flow_current_call = NULL;
 
+	if (unlikely(call->failure != NULL))
+		flow_call_raise_failure(call);
+}
+
+/* All of a call that a subtransaction can take back.  "nitems" is the call's. */
+static pg_attribute_always_inline void
+attempt_call(FlowStage *stage, FlowCall *call, int nitems)
+{
+	FlowItem *items = call->items;
+
+	for (int i = 0; i < nitems && items->entry != NULL; i++)
+		open_item(stage, &items[i]);
+	if (likely(call->port->handler != NULL))
+		call_handler(stage, call);
+	else
+		flow_emit(call, NULL, call->port->row);
+	for (int i = 0; i < nitems && items->entry != NULL; i++)
+		close_item(stage, &items[i]);
+}
+
+static pg_attribute_always_inline void
+finish_call(FlowStage *stage, FlowCall *call, int nitems)
+{
 	call->saved_states = NIL;
 	if (call->nrequests > 0)
 		apply_timer_requests(call);
+	for (int i = 0; unlikely(stage->expiry != NULL) && i < nitems; i++)
+		postpone_expiry(stage, &call->items[i]);
 }
 
+static void
+attempt_and_check(void *arg)
+{
+	FlowCall *call = arg;
+	FlowStage *stage = call->stage;
+	int first_row = stage->outputs->count;
+
+	attempt_call(stage, call, call->nitems);
+	if (flow_stage_sets_aside(stage))
+		flow_outputs_check(stage->outputs, first_row);
+}
+
+/* Returns the item that it has set aside, if any.  After any failure, "*succeeded" is false. */
+static pg_noinline FlowItem *
+call_carefully(FlowStage *stage, FlowCall *call, bool *succeeded)
+{
+	ErrorData *error = flow_call_try(call, attempt_and_check);
+	FlowItem *failed = call->nitems == 1 ? call->items : call->failed;
+
+	*succeeded = error == NULL;
+	stage->op.full |= flow_epoch_has_many_subtransactions(stage->epoch);
+	if (error == NULL)
+	{
+		finish_call(stage, call, call->nitems);
+		return NULL;
+	}
+
+	if (call->failure == NULL && !flow_stage_sets_aside(stage))
+		ReThrowError(error);
+	stage->epoch->caught_errors = true;
+	stage->epoch->sets_aside = flow_stage_sets_aside(stage);
+	flow_handler_recover(call->port->handler, stage->epoch_context);
+	if (failed != NULL)
+		flow_stage_set_aside(stage, failed, call->failure ? call->failure : error->message);
+	call->failure = NULL;
+	call->failed = NULL;
+	return failed;
+}
+
+/* An item that is set aside may be moved towards the end. */
 static void
 call_for_items(FlowStage *stage, FlowPort *port, FlowItem *items, int nitems)
 {
 	MemoryContext caller = enter_call(stage, port, port->handler->granularity, items, nitems);
+	FlowItem *failed = NULL;
+	bool succeeded = true;
 
-	for (int i = 0; i < nitems && items->entry != NULL; i++)
-		open_item(stage, &items[i]);
-	call_handler(stage, port);
-	for (int i = 0; i < nitems && items->entry != NULL; i++)
-		close_item(stage, &items[i]);
+	if (stage->epoch->careful)
+		failed = call_carefully(stage, &stage->call, &succeeded);
+	else
+	{
+		attempt_call(stage, &stage->call, nitems);
+		finish_call(stage, &stage->call, nitems);
+	}
 	leave_call(stage, caller);
+	if (succeeded || nitems == 1)
+		return;
+
+	for (int i = 0; i < nitems; i++)
+		items[i].emitted = 0;
+	if (failed != NULL)
+	{
+		FlowItem last = *failed;
+
+		memmove(failed, failed + 1, (items + nitems - (failed + 1)) * sizeof(FlowItem));
+		items[nitems - 1] = last;
+		call_for_items(stage, port, items, nitems - 1);
+	}
+	else
+	{
+		call_for_items(stage, port, items, nitems / 2);
+		call_for_items(stage, port, items + nitems / 2, nitems - nitems / 2);
+	}
 }
 
 /* In the order of each key's first item. */
@@ -200,7 +302,7 @@ flow_stage_settle(FlowStage *stage)
 	{
 		FlowEntry *entry = stage->gathered[i].entry;
 
-		if (entry != NULL && entry->last_item == i + 1)
+		if (entry != NULL && stage->gathered[i].previous == 0)
 		{
 			entry->last_item = 0;
 			flow_store_release(stage->store, entry);
@@ -260,7 +362,7 @@ needs_screening(const FlowStage *stage, const FlowItem *item)
 {
 	const FlowMessage *message = &item->message;
 
-	return stage->op.skip != NULL || stage->epoch->max_deliveries == 1 ||
+	return stage->epoch->skips != NULL || stage->epoch->max_deliveries == 1 ||
 		   (message->input != NULL && (message->late || message->event_time == FLOW_TIME_MIN ||
 									   flow_message_has_flag(message, SCREENED_FLAGS)));
 }
@@ -278,30 +380,30 @@ find_entry(FlowStage *stage, const FlowItem *item)
 static inline void
 handle_item(FlowStage *stage, FlowPort *port, FlowItem *item)
 {
-	if (unlikely(!OidIsValid(port->function)))
+	bool succeeded;
+
+	if (likely(OidIsValid(port->function)))
 	{
-		if (port == stage->expiry)
-			flow_state_clear(stage->store, item->entry);
-		else
-			flow_emit(&stage->call, NULL, port->row);
-		return;
+		if (unlikely(port->handler == NULL))
+			prepare_handler(stage, port);
+		if (item->message.input != NULL &&
+			(stage->is_keyed || port->handler->granularity == FLOW_PER_KEY))
+			item->entry = find_entry(stage, item);
+		if (unlikely(port->handler->granularity != FLOW_PER_ITEM))
+		{
+			gather(stage, port, item);
+			return;
+		}
 	}
 
-	if (unlikely(port->handler == NULL))
-		prepare_handler(stage, port);
-	if (item->message.input != NULL &&
-		(stage->is_keyed || port->handler->granularity == FLOW_PER_KEY))
-		item->entry = find_entry(stage, item);
-
-	if (unlikely(port->handler->granularity != FLOW_PER_ITEM))
-		gather(stage, port, item);
-	else if (item->entry == NULL)
-		call_handler(stage, port);
+	if (unlikely(port == stage->expiry))
+		flow_state_clear(stage->store, item->entry);
+	else if (unlikely(stage->epoch->careful))
+		call_carefully(stage, &stage->call, &succeeded);
 	else
 	{
-		open_item(stage, item);
-		call_handler(stage, port);
-		close_item(stage, item);
+		attempt_call(stage, &stage->call, 1);
+		finish_call(stage, &stage->call, 1);
 	}
 }
 
@@ -324,18 +426,21 @@ flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item)
 	if (item->entry != NULL && !item->entry->exists)
 		flow_store_release(stage->store, item->entry);
 	if (unlikely(stage->gathering != NULL) &&
-		(stage->ngathered == MAX_GATHERED ||
+		(stage->ngathered == (stage->epoch->careful ? MAX_GATHERED_CAREFULLY : MAX_GATHERED) ||
 		 (stage->gathered_messages && flow_batch_is_full(stage->gathered_messages))))
 		flow_stage_settle(stage);
 }
 
-/* on_init and on_sync are called for no item. */
+/* on_init and on_sync are called for no item, so none is to blame for their errors. */
 void
 flow_stage_run_hook(FlowStage *stage, FlowPort *port)
 {
 	MemoryContext caller = enter_call(stage, port, FLOW_PER_BATCH, NULL, 0);
 
+	stage->epoch->sets_aside = false;
 	prepare_handler(stage, port);
-	call_handler(stage, port);
+	call_handler(stage, &stage->call);
+	finish_call(stage, &stage->call, 0);
+	stage->epoch->sets_aside = flow_stage_sets_aside(stage);
 	leave_call(stage, caller);
 }

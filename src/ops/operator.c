@@ -53,6 +53,12 @@ flow_stage_begin(FlowStage *stage, FlowEpoch *epoch)
 	stage->epoch = epoch;
 	stage->epoch_context = CurrentMemoryContext;
 	stage->delivered = false;
+	stage->letters = NIL;
+
+	/* In every epoch, or what is set aside would depend on where epochs end. */
+	stage->state_check = stage->state_desc != NULL && flow_stage_sets_aside(stage)
+							 ? flow_row_check_create(stage->state_table, stage->state_desc, false)
+							 : NULL;
 	flow_outputs_begin(stage->outputs, epoch);
 	if (stage->generator != NULL)
 		flow_generator_begin(stage->generator);
@@ -71,6 +77,7 @@ operator_begin(FlowOperator *op, FlowEpoch *epoch, Snapshot snapshot)
 	flow_stage_begin(stage, epoch);
 	if (stage->visitor != NULL)
 		flow_visitor_begin(stage->visitor);
+	epoch->sets_aside = flow_stage_sets_aside(stage);
 	op->full = false;
 	update_status(stage);
 }
@@ -214,6 +221,15 @@ operator_work(FlowOperator *op)
 }
 
 static bool
+operator_redrive(FlowOperator *op)
+{
+	bool more = flow_stage_redrive((FlowStage *) op);
+
+	update_status((FlowStage *) op);
+	return more;
+}
+
+static bool
 operator_finish(FlowOperator *op)
 {
 	FlowStage *stage = (FlowStage *) op;
@@ -237,11 +253,12 @@ operator_settle(FlowOperator *op)
 static void
 operator_drain(FlowOperator *op)
 {
-	FlowOutputs *outputs = ((FlowStage *) op)->outputs;
+	FlowStage *stage = (FlowStage *) op;
 
-	flow_outputs_drain(outputs);
+	flow_outputs_drain(stage->outputs);
 	op->needs_drain = false;
-	op->full |= outputs->passed_on > flow_max_backlog / BACKLOG_FRACTION;
+	op->full |= stage->outputs->passed_on > flow_max_backlog / BACKLOG_FRACTION ||
+				flow_epoch_has_many_subtransactions(stage->epoch);
 }
 
 /* A postponed timer is found only at its old time, and must not hold the outputs' watermark there. */
@@ -378,6 +395,7 @@ flow_stage_make_operator(FlowStage *stage)
 	op->pass_mark = operator_pass_mark;
 	op->fire = operator_fire;
 	op->work = operator_work;
+	op->redrive = operator_redrive;
 	op->finish = operator_finish;
 	op->settle = operator_settle;
 	op->drain = operator_drain;

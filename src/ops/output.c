@@ -19,7 +19,7 @@ prepare_output(FlowOutput *output, int nports)
 	output->sent = palloc0(nports * sizeof(FlowTally));
 	foreach(cell, output->writers)
 	{
-		if (((FlowWriter *) lfirst(cell))->publish != NULL && output->message_desc == NULL)
+		if (((FlowWriter *) lfirst(cell))->takes_messages && output->message_desc == NULL)
 			output->message_desc = flow_message_desc(output->desc, NULL);
 	}
 	output->domains = flow_domain_columns(output->desc);
@@ -181,6 +181,30 @@ flow_outputs_truncate(FlowOutputs *outputs, int count)
 {
 	while (outputs->count > count)
 		outputs->pending[--outputs->count].output->batch->nrows--;
+}
+
+/* Raises the error that a writer would for the pending rows from "first" on, where it can tell. */
+void
+flow_outputs_check(const FlowOutputs *outputs, int first)
+{
+	ListCell *cell;
+	ListCell *writers;
+
+	foreach(cell, outputs->outputs)
+	{
+		const FlowOutput *output = lfirst(cell);
+		int count = 0;
+
+		for (int i = first; i < outputs->count; i++)
+			count += outputs->pending[i].output == output;
+		foreach(writers, count > 0 ? output->writers : NIL)
+		{
+			FlowWriter *writer = lfirst(writers);
+
+			if (writer->check != NULL)
+				writer->check(writer, output->batch, output->batch->nrows - count, count);
+		}
+	}
 }
 
 /* "in_turn" picks the writers whose order among outputs matters, or the others. */

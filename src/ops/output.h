@@ -19,7 +19,7 @@ typedef struct FlowOutput
 {
 	char *stream;
 	TupleDesc desc;
-	TupleDesc message_desc; /* if another stage reads it; else its batches are of bare rows */
+	TupleDesc message_desc; /* if a writer takes messages; else its batches are of bare rows */
 	List *writers;			/* of FlowWriter */
 	Bitmapset *depends_on;	/* the stage's ports that may emit to it */
 	Bitmapset *domains;		/* its columns whose NULLs need a check */
@@ -62,6 +62,7 @@ extern const FlowConverter *flow_output_convert(FlowOutputs *outputs, FlowOutput
 extern void flow_outputs_add(FlowOutputs *outputs, FlowOutput *output, int port,
 							 const Datum *values, const bool *nulls);
 extern void flow_outputs_truncate(FlowOutputs *outputs, int count);
+extern void flow_outputs_check(const FlowOutputs *outputs, int first);
 extern void flow_outputs_drain(FlowOutputs *outputs);
 extern void flow_outputs_flush(FlowOutputs *outputs);
 extern bool flow_output_publish(FlowOutput *output, const FlowProgress *progress);

@@ -1,130 +1,152 @@
 /*
  * screen.c
- *		The messages and timers that do not reach a handler.
+ *		The messages and timers that do not reach a handler, or come to nothing there.
  *
  * They are skipped, set aside as dead letters, or in error.
  */
 #include "postgres.h"
 
-#include "base/catalog.h"
-#include "base/expression.h"
-#include "base/role.h"
+#include "base/fault.h"
 #include "data/compute.h"
-#include "data/convert.h"
+#include "data/render.h"
 #include "ops/stage.h"
 #include "store/dead_letter.h"
 
 #define SKIP_HINT "Set the message aside with flow.skip_message()."
 
-static Jsonb *
-message_to_jsonb(const FlowMessage *message)
-{
-	return flow_row_to_jsonb(
-		flow_batch_row_datum(message->batch, message->row, message->input->row_desc));
-}
-
 /* For flow.errors, before the call: after an error the transaction is of no use. */
 static void
 describe(FlowStage *stage, const FlowItem *item)
 {
-	Jsonb *json = item->message.input ? message_to_jsonb(&item->message) : flow_key(&stage->call);
+	const FlowMessage *message = &item->message;
+	TupleDesc desc = message->input ? message->input->row_desc : NULL;
+	Jsonb *json =
+		desc ? flow_row_to_any_jsonb(flow_batch_row_datum(message->batch, message->row, desc), desc)
+			 : flow_key(&stage->call);
 
 	stage->epoch->description = MemoryContextStrdup(
 		stage->epoch->notes, JsonbToCString(NULL, &json->root, (int) VARSIZE(json)));
 }
 
-static void
-set_aside(FlowStage *stage, FlowPort *port, const FlowItem *item, const char *error)
+/* The item is one of the stage's call. */
+void
+flow_stage_set_aside(FlowStage *stage, FlowItem *item, const char *error)
 {
-	flow_dead_letter_add(&(FlowDeadLetter){
-		.pipeline = stage->job->pipeline->id,
-		.computation = stage->name,
-		.stream = port->name,
-		.message_id = flow_message_id(&stage->call),
-		.key = flow_key(&stage->call),
-		.message = item->message.input ? message_to_jsonb(&item->message) : NULL,
-		.event_time = item->message.event_time,
-		.error = error,
-	});
-	port->dead_letters++;
+	FlowCall *call = &stage->call;
+	const FlowMessage *message = &item->message;
+	FlowDeadLetter letter;
+
+	flow_select(call, (int) (item - call->items));
+	if (message->input != NULL)
+		letter = flow_dead_letter_of(call->port->name, message->batch, message->row,
+									 message->input->row_desc);
+	else
+		letter = (FlowDeadLetter){
+			.stream = call->port->name,
+			.message_id = flow_message_id(call),
+			.fields =
+				flow_row_to_fields(stage->key_type->desc, item->entry->values, item->entry->nulls),
+			.event_time = message->event_time,
+			.arrival = item->system_time,
+		};
+
+	letter.pipeline = stage->job->pipeline->id;
+	letter.part = stage->name;
+	letter.key = flow_key(call);
+	letter.error = error;
+	flow_dead_letter_add(&letter);
+	call->port->dead_letters++;
 }
 
-/*
- * Every partition stops at a message whose key is unknown, as it may turn out to
- * be its own.  They all go on once flow.skip_message() has made its dead letter.
- */
+/* Rows are only flagged when they are read, so the expressions run again for the error. */
 static void
-raise_unless_set_aside(FlowStage *stage, const FlowMessage *message)
+compute_again(const FlowMessage *message, List *expressions)
 {
-	const FlowInput *input = message->input;
-	const char *id = flow_message_id(&stage->call);
 	ListCell *cell;
 
-	if (flow_sql("SELECT FROM flow.dead_letter WHERE pipeline = $1 AND message_id = $2"
-				 " AND computation = $3 AND message = $4",
-				 flow_arg_int32(stage->job->pipeline->id), flow_arg_text(id),
-				 flow_arg_text(stage->name),
-				 (FlowArg){JSONBOID, JsonbPGetDatum(message_to_jsonb(message))}) != NIL)
-		return;
+	foreach(cell, expressions)
+	{
+		if (lfirst(cell) != NULL)
+			flow_compute_again(message->batch, message->row, lfirst(cell),
+							   message->input->row_desc);
+	}
+}
 
-	if (stage->epoch->notes != NULL && !stage->is_fused)
-		stage->epoch->unkeyed = MemoryContextStrdup(stage->epoch->notes, id);
-	if (input->skip_if != NULL)
-		flow_compute_again(message->batch, message->row, input->skip_if, input->row_desc);
-	foreach(cell, input->key_exprs)
-		flow_compute_again(message->batch, message->row, lfirst(cell), input->row_desc);
+static void
+raise_key_error(void *arg)
+{
+	const FlowMessage *message = &((FlowCall *) arg)->items->message;
+
+	compute_again(message, lcons(message->input->skip_if, list_copy(message->input->key_exprs)));
 	ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 			errmsg("a message's key can now be computed"));
 }
 
-/* The intake only flagged the row, so its expressions run again for the error. */
 static void
-raise_source_error(const FlowMessage *message)
+raise_source_error(void *arg)
 {
-	const FlowInput *input = message->input;
-	Jsonb *plan = flow_record_jsonb(flow_sql_first("SELECT plan FROM flow.part WHERE id = $1",
-												   flow_arg_int32(input->cursor.log)),
-									"plan");
-	const char *expressions[] = {
-		flow_plan_text(plan, "skip_if"),
-		flow_plan_bool(plan, "timed_by_handler") ? NULL : flow_plan_text(plan, "event_time")};
+	const FlowMessage *message = &((FlowCall *) arg)->items->message;
+	Expr *skip_if;
+	Expr *event_time;
 
-	flow_set_in_scope("search_path", flow_plan_text(plan, "search_path"));
-	for (int i = 0; i < lengthof(expressions); i++)
-	{
-		if (expressions[i] != NULL)
-			flow_compute_again(message->batch, message->row,
-							   flow_parse_expression(expressions[i], input->row_desc),
-							   input->row_desc);
-	}
-	ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-			errmsg("event_time or skip_if of source \"%s\" raised an error for a message",
-				   input->stream),
-			errhint(SKIP_HINT));
-}
-
-static void
-check_message(const FlowStage *stage, const FlowMessage *message)
-{
-	const FlowVector *keys = &message->batch->columns[message->input->row_desc->natts];
-
-	if (flow_message_has_flag(message, FLOW_FLAG_FAILED_AT_SOURCE))
-		raise_source_error(message);
-	if (message->event_time == FLOW_TIME_MIN)
+	if (!flow_message_has_flag(message, FLOW_FLAG_FAILED_AT_SOURCE))
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 				errmsg("event time of a message of stream \"%s\" is NULL or infinite",
 					   message->input->stream),
 				errhint(SKIP_HINT));
 
-	for (int i = 0; stage->state_desc != NULL && i < stage->key_type->ncolumns; i++)
+	flow_input_enter_source(message->input, &skip_if, &event_time);
+	compute_again(message, list_make2(skip_if, event_time));
+	ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+			errmsg("event_time or skip_if of source \"%s\" raised an error for a message",
+				   message->input->stream),
+			errhint(SKIP_HINT));
+}
+
+static void
+raise_null_key(void *arg)
+{
+	const FlowCall *call = arg;
+	const FlowMessage *message = &call->items->message;
+	const FlowVector *keys = &message->batch->columns[message->input->row_desc->natts];
+	int column = 0;
+
+	while (!keys[column].nulls[message->row])
+		column++;
+	ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+			errmsg("key column \"%s\" of a message of stream \"%s\" is NULL",
+				   NameStr(TupleDescAttr(call->stage->key_type->desc, column)->attname),
+				   message->input->stream),
+			errhint(SKIP_HINT));
+}
+
+/* Raises the message's error or, where that is asked for, sets it aside. */
+static void
+refuse(FlowStage *stage, void (*raise_error)(void *call), bool sets_aside)
+{
+	if (sets_aside || flow_stage_sets_aside(stage))
+		flow_stage_set_aside(stage, stage->call.items,
+							 flow_try(raise_error, &stage->call)->message);
+	else
+		raise_error(&stage->call);
+}
+
+/*
+ * Every partition stops at a message whose key is unknown, as it may turn out to
+ * be its own.  If it is to be set aside, that is for the one that has its hash.
+ */
+static void
+screen_unkeyed(FlowStage *stage, FlowPort *port, const FlowMessage *message)
+{
+	if (flow_stage_sets_aside(stage) && !stage->is_fused &&
+		!flow_key_in_range(stage->store->range,
+						   DatumGetUInt32(flow_message_field(message, FLOW_FIELD_HASH))))
 	{
-		if (keys[i].nulls[message->row])
-			ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-					errmsg("key column \"%s\" of a message of stream \"%s\" is NULL",
-						   NameStr(TupleDescAttr(stage->key_type->desc, i)->attname),
-						   message->input->stream),
-					errhint(SKIP_HINT));
+		port->received.messages--;
+		return;
 	}
+	stage->epoch->unkeyed = !stage->is_fused && !flow_stage_sets_aside(stage);
+	refuse(stage, raise_key_error, false);
 }
 
 /* Returns true if the item is for the handler.  It is the current item of the stage's call. */
@@ -132,38 +154,42 @@ bool
 flow_stage_screen(FlowStage *stage, FlowPort *port, FlowItem *item)
 {
 	const FlowMessage *message = &item->message;
-	const char *skip = stage->op.skip;
+	FlowEpoch *epoch = stage->epoch;
 
-	if (stage->epoch->max_deliveries == 1 && stage->epoch->notes != NULL && !stage->is_fused)
-		describe(stage, item);
-
-	stage->op.skip = NULL;
-	if (skip != NULL)
+	if ((epoch->skips != NULL || epoch->max_deliveries == 1) && !stage->is_fused &&
+		!epoch->redriving)
 	{
-		set_aside(stage, port, item, skip);
-		return false;
+		const char *error;
+
+		if (epoch->max_deliveries == 1)
+			describe(stage, item);
+		error = flow_epoch_meet(epoch, flow_message_id(&stage->call));
+		if (error != NULL && error[0] == '\0')
+			port->received.messages--;
+		else if (error != NULL)
+			flow_stage_set_aside(stage, item, error);
+		if (error != NULL)
+			return false;
 	}
 	if (port->kind != FLOW_PORT_INPUT)
 		return true;
 
 	if (flow_message_has_flag(message, FLOW_FLAG_SKIPPED))
-	{
 		port->skipped++;
-		return false;
-	}
-	if (flow_message_has_flag(message, FLOW_FLAG_UNKEYED))
+	else if (flow_message_has_flag(message, FLOW_FLAG_UNKEYED))
+		screen_unkeyed(stage, port, message);
+	else if (flow_message_has_flag(message, FLOW_FLAG_FAILED_AT_SOURCE) ||
+			 message->event_time == FLOW_TIME_MIN)
+		refuse(stage, raise_source_error, message->input->sets_aside);
+	else if (flow_message_has_flag(message, FLOW_FLAG_NULL_IN_KEY) && stage->state_desc != NULL)
+		refuse(stage, raise_null_key, false);
+	else
 	{
-		raise_unless_set_aside(stage, message);
-		port->received.messages--;
-		return false;
+		port->late += message->late;
+		if (!message->late || !message->input->in_order || epoch->redriving)
+			return true;
+		flow_stage_set_aside(stage, item,
+							 "the message is late: its event time is before the watermark");
 	}
-
-	check_message(stage, message);
-	port->late += message->late;
-	if (message->late && message->input->in_order)
-	{
-		set_aside(stage, port, item, "the message is late: its event time is before the watermark");
-		return false;
-	}
-	return true;
+	return false;
 }

@@ -135,6 +135,7 @@ flow_stage_create(FlowJob *job, const FlowPart *part, List *inputs, const FlowKe
 	stage->name = part->name;
 	stage->search_path = flow_plan_text(plan, "search_path");
 	stage->is_swift = flow_plan_bool(plan, "swift");
+	stage->sets_aside = flow_plan_bool(plan, "sets_aside");
 	stage->parameters = flow_plan_object(plan, "parameters");
 	stage->context = CurrentMemoryContext;
 	stage->call_context =

@@ -12,6 +12,7 @@
 #include "core/watermark.h"
 #include "flow.h"
 #include "ops/output.h"
+#include "store/check.h"
 #include "store/timers.h"
 
 typedef struct FlowHandler FlowHandler;
@@ -99,6 +100,10 @@ struct FlowCall
 	int max_requests;
 	struct FlowSavepoint *savepoint;
 	List *saved_states;
+
+	/* From flow_fail_message(), which holds even if the handler catches its error. */
+	char *failure;
+	FlowItem *failed;
 };
 
 typedef struct FlowStage
@@ -110,6 +115,7 @@ typedef struct FlowStage
 	char *search_path;
 	bool is_swift;
 	bool is_fused;
+	bool sets_aside; /* on_error is dead_letter */
 	Jsonb *parameters;
 	MemoryContext context;
 
@@ -139,7 +145,9 @@ typedef struct FlowStage
 
 	FlowEpoch *epoch;
 	MemoryContext epoch_context;
-	bool delivered; /* in this epoch */
+	bool delivered;			   /* in this epoch */
+	FlowRowCheck *state_check; /* for this epoch, or NULL */
+	List *letters;			   /* read in this epoch, and not yet redriven */
 
 	FlowCall call;
 	MemoryContext call_context; /* reset after each call */
@@ -189,6 +197,13 @@ flow_item_is_backfill(const FlowStage *stage, const FlowItem *item)
 	return flow_message_has_flag(&item->message, FLOW_FLAG_BACKFILL);
 }
 
+/* A dead letter that fails again goes back, and holds nothing up. */
+static inline bool
+flow_stage_sets_aside(const FlowStage *stage)
+{
+	return stage->sets_aside || stage->epoch->redriving;
+}
+
 /* NULL outside handlers. */
 extern FlowCall *flow_current_call;
 
@@ -215,6 +230,10 @@ extern void flow_stage_run_hook(FlowStage *stage, FlowPort *port);
 
 /* screen.c */
 extern bool flow_stage_screen(FlowStage *stage, FlowPort *port, FlowItem *item);
+extern void flow_stage_set_aside(FlowStage *stage, FlowItem *item, const char *error);
+
+/* redrive.c */
+extern bool flow_stage_redrive(FlowStage *stage);
 
 /* call.c */
 extern void flow_call_install(void);
@@ -222,6 +241,8 @@ extern void flow_call_abandon(void);
 extern FlowItem *flow_call_item(FlowCall *call);
 extern FlowEntry *flow_call_state_entry(FlowCall *call);
 extern void flow_call_save_state(FlowCall *call, FlowEntry *entry);
+extern ErrorData *flow_call_try(FlowCall *call, void (*attempt)(void *call));
+extern void flow_call_raise_failure(FlowCall *call);
 
 extern int64 flow_item_id(const FlowStage *stage, const FlowPort *port, const FlowItem *item,
 						  StringInfo path);

@@ -27,36 +27,47 @@ fused_error_context(void *arg)
 	errcontext("fused computation \"%s\"", ((FlowStage *) arg)->name);
 }
 
-/* Its search path may not be the job's.  Returns the level for leave_stage(). */
-static int
-enter_stage(FlowStage *stage, ErrorContextCallback *context)
+typedef struct StageScope
 {
-	int guc_level = NewGUCNestLevel();
+	ErrorContextCallback context;
+	int guc_level;
+	FlowEpoch *epoch;
+	bool sets_aside;
+} StageScope;
 
+/* Its search path and its on_error may not be the job's. */
+static void
+enter_stage(FlowStage *stage, StageScope *scope)
+{
 	check_stack_depth();
+	*scope = (StageScope){{error_context_stack, fused_error_context, stage},
+						  NewGUCNestLevel(),
+						  stage->epoch,
+						  stage->epoch->sets_aside};
 	flow_set_in_scope("search_path", stage->search_path);
-	*context = (ErrorContextCallback){error_context_stack, fused_error_context, stage};
-	error_context_stack = context;
-	return guc_level;
+	error_context_stack = &scope->context;
+	stage->epoch->sets_aside = flow_stage_sets_aside(stage);
 }
 
 static void
-leave_stage(int guc_level, const ErrorContextCallback *context)
+leave_stage(const StageScope *scope)
 {
-	error_context_stack = context->previous;
-	AtEOXact_GUC(false, guc_level);
+	scope->epoch->sets_aside = scope->sets_aside;
+	error_context_stack = scope->context.previous;
+	AtEOXact_GUC(false, scope->guc_level);
 }
 
 static void
 fused_begin(FlowWriter *writer, FlowEpoch *epoch)
 {
 	FlowStage *stage = ((Fused *) writer)->stage;
-	ErrorContextCallback context;
-	int guc_level = enter_stage(stage, &context);
+	StageScope scope;
 
+	stage->epoch = epoch;
+	enter_stage(stage, &scope);
 	flow_store_begin(stage->store, GetActiveSnapshot(), epoch->cache_limit);
 	flow_stage_begin(stage, epoch);
-	leave_stage(guc_level, &context);
+	leave_stage(&scope);
 }
 
 /* A batch that shares some rows of another, but has flags of its own. */
@@ -82,9 +93,9 @@ fused_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 	FlowInput *input = stage->ports[0].input;
 	FlowBatch *slice = slice_batch(batch, first, count);
 	FlowMessage message = {.input = input, .batch = slice};
-	ErrorContextCallback context;
-	int guc_level = enter_stage(stage, &context);
+	StageScope scope;
 
+	enter_stage(stage, &scope);
 	stage->ports[0].received.bytes +=
 		(int64) flow_batch_size(slice, input->row_desc->natts, 0, count);
 	if (input->skip_if != NULL)
@@ -102,7 +113,7 @@ fused_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 		if (stage->outputs->full)
 			flow_outputs_drain(stage->outputs);
 	}
-	leave_stage(guc_level, &context);
+	leave_stage(&scope);
 	flow_batch_free(slice);
 }
 
@@ -110,11 +121,11 @@ static void
 fused_flush(FlowWriter *writer)
 {
 	FlowStage *stage = ((Fused *) writer)->stage;
-	ErrorContextCallback context;
-	int guc_level = enter_stage(stage, &context);
+	StageScope scope;
 
+	enter_stage(stage, &scope);
 	flow_stage_flush(stage);
-	leave_stage(guc_level, &context);
+	leave_stage(&scope);
 }
 
 static bool
@@ -143,6 +154,15 @@ flow_stage_make_writer(FlowStage *stage)
 	Fused *fused = palloc(sizeof(Fused));
 
 	stage->is_fused = true;
-	*fused = (Fused){{fused_begin, fused_write, fused_flush, fused_is_full, fused_publish}, stage};
+	*fused = (Fused){{.begin = fused_begin,
+					  .write = fused_write,
+					  .flush = fused_flush,
+					  .is_full = fused_is_full,
+					  .publish = fused_publish,
+					  .part = stage->name,
+					  .row_desc = stage->ports[0].input->row_desc,
+					  .sets_aside = stage->sets_aside,
+					  .takes_messages = true},
+					 stage};
 	return &fused->writer;
 }

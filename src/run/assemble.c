@@ -78,6 +78,14 @@ assemble_fused(FlowJob *job, const char *name)
 	return flow_stage_make_writer(stage);
 }
 
+static void
+add_part(FlowJob *job, FlowOutput *output, FlowWriter *writer)
+{
+	output->writers = lappend(output->writers, writer);
+	job->writers = lappend(job->writers, writer);
+	job->sets_aside |= writer->sets_aside;
+}
+
 static List *
 assemble_outputs(FlowJob *job, const Jsonb *plan)
 {
@@ -94,10 +102,10 @@ assemble_outputs(FlowJob *job, const Jsonb *plan)
 		output->stream = flow_plan_text(output_plan, "stream");
 		output->desc = flow_watch_row_type(&job->watches, flow_plan_type(output_plan, "row_type"));
 		foreach(reader, flow_plan_list(output_plan, "sinks"))
-			output->writers = lappend(
-				output->writers, flow_sink_create(lfirst(reader), output->desc, &job->watches));
+			add_part(job, output,
+					 flow_sink_create(job, lfirst(reader), output->stream, output->desc));
 		foreach(reader, flow_plan_list(output_plan, "fused"))
-			output->writers = lappend(output->writers, assemble_fused(job, lfirst(reader)));
+			add_part(job, output, assemble_fused(job, lfirst(reader)));
 		if (flow_plan_bool(output_plan, "logged"))
 			output->writers = lappend(output->writers,
 									  flow_stream_writer_create(job, output->stream, output->desc));
@@ -146,6 +154,7 @@ flow_assemble_job(const FlowPipeline *pipeline, int32 id, int32 partition)
 		flow_stage_create(job, &part, inputs, key_type, range, assemble_outputs(job, part.plan));
 	flow_stage_make_operator(stage);
 	job->op = &stage->op;
+	job->sets_aside |= stage->sets_aside;
 	flow_role_leave(scope);
 	return job;
 }

@@ -19,19 +19,21 @@
 #include "utils/builtins.h"
 #include "utils/inval.h"
 
-/* flow.invoke(action, name, args) */
+/* flow.invoke(action, name, args), and flow.invoke_for_count() */
 PG_FUNCTION_INFO_V1(flow_invoke);
 Datum
 flow_invoke(PG_FUNCTION_ARGS)
 {
 	MemoryContext caller = CurrentMemoryContext;
+	FlowRecord *result;
 
 	PG_TRY();
 	{
-		flow_sql("SELECT flow.dispatch($1, $2, $3, $4)", flow_arg_oid(GetUserId()),
-				 (FlowArg){TEXTOID, PG_GETARG_DATUM(0), PG_ARGISNULL(0)},
-				 (FlowArg){TEXTOID, PG_GETARG_DATUM(1), PG_ARGISNULL(1)},
-				 (FlowArg){JSONBOID, PG_GETARG_DATUM(2), PG_ARGISNULL(2)});
+		result = flow_sql_first("SELECT flow.dispatch($1, $2, $3, $4) AS count",
+								flow_arg_oid(GetUserId()),
+								(FlowArg){TEXTOID, PG_GETARG_DATUM(0), PG_ARGISNULL(0)},
+								(FlowArg){TEXTOID, PG_GETARG_DATUM(1), PG_ARGISNULL(1)},
+								(FlowArg){JSONBOID, PG_GETARG_DATUM(2), PG_ARGISNULL(2)});
 	}
 	PG_CATCH();
 	{
@@ -46,7 +48,7 @@ flow_invoke(PG_FUNCTION_ARGS)
 		ReThrowError(error);
 	}
 	PG_END_TRY();
-	PG_RETURN_VOID();
+	return flow_record_value(result, "count");
 }
 
 /* flow.lock_pipeline(id): waits for the running epochs, and keeps new ones out. */
@@ -58,7 +60,11 @@ flow_lock_pipeline(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("a pipeline cannot be changed from a handler or a sink's trigger"),
 				errhint("Write the change to a table, and apply it from another session."));
-	flow_lock(FLOW_LOCK_PIPELINE, PG_GETARG_INT32(0), 0, ExclusiveLock, true);
+	if (!flow_lock(FLOW_LOCK_PIPELINE, PG_GETARG_INT32(0), 0, ExclusiveLock, false))
+	{
+		flow_signal(MyDatabaseId, FLOW_SIGNAL_WANTED, PG_GETARG_INT32(0));
+		flow_lock(FLOW_LOCK_PIPELINE, PG_GETARG_INT32(0), 0, ExclusiveLock, true);
+	}
 	PG_RETURN_VOID();
 }
 
@@ -99,6 +105,7 @@ flow_announce(PG_FUNCTION_ARGS)
 {
 	flow_signal_at_commit(FLOW_SIGNAL_CONFIG, 0);
 	flow_signal_at_commit(FLOW_SIGNAL_PROGRESS, PG_GETARG_INT32(0));
+	flow_signal_at_commit(FLOW_SIGNAL_WANTED, PG_GETARG_INT32(0));
 	if (PG_GETARG_BOOL(1))
 		flow_signal_at_commit(FLOW_SIGNAL_LAUNCHER, 0);
 	PG_RETURN_VOID();

@@ -148,7 +148,8 @@ readers_have_passed(const FlowGoal *goal, List *logs)
 	{
 		const FlowLogStatus *log = list_nth(logs, i);
 
-		if (log->read_to < goal->logs[i].position || log->first_clock_timer <= goal->moment)
+		if (log->read_to < goal->logs[i].position || log->first_clock_timer <= goal->moment ||
+			log->redriving)
 			return false;
 	}
 	return true;

@@ -42,6 +42,7 @@ typedef struct Database
 	Oid oid;
 	TimestampTz scout_at; /* FLOW_TIME_MAX if it needs no scout */
 	bool starved;		  /* it lacks a process, and the log has said so */
+	bool urgent;		  /* it may lack an owner's first worker */
 } Database;
 
 static List *databases = NIL;
@@ -69,7 +70,8 @@ flow_launcher_register(void)
 	BackgroundWorker worker = describe_process("flow launcher", "flow_launcher_main");
 
 	worker.bgw_restart_time = 1;
-	RegisterBackgroundWorker(&worker);
+	if (!IsBinaryUpgrade)
+		RegisterBackgroundWorker(&worker);
 }
 
 static Database *
@@ -86,7 +88,7 @@ schedule_scout(Oid oid, long delay_ms)
 	if (database == NULL)
 	{
 		database = palloc(sizeof(Database));
-		*database = (Database){oid, FLOW_TIME_MAX, false};
+		*database = (Database){oid, FLOW_TIME_MAX};
 		databases = lappend(databases, database);
 	}
 	if (delay_ms >= 0)
@@ -131,7 +133,7 @@ schedule_all(void)
 	ListCell *cell;
 
 	foreach(cell, oids)
-		schedule_scout(lfirst_oid(cell), 0);
+		schedule_scout(lfirst_oid(cell), 0)->urgent = true;
 	list_free(oids);
 }
 
@@ -150,7 +152,7 @@ take_requests(void)
 	if (count > FLOW_MAX_REQUESTS)
 		schedule_all();
 	for (int i = 0; i < Min(count, FLOW_MAX_REQUESTS); i++)
-		schedule_scout(requests[i], 0);
+		schedule_scout(requests[i], 0)->urgent = true;
 }
 
 /* Only the launcher changes these fields, so it reads them without the lock. */
@@ -213,6 +215,27 @@ launch(Oid database, Oid owner, int index)
 	return false;
 }
 
+/* No owner may keep another from running at all.  Returns true if a slot will be freed. */
+static bool
+evict_spare_worker(void)
+{
+	FlowSlot *spare = NULL;
+
+	LWLockAcquire(flow_shared->lock, LW_EXCLUSIVE);
+	for (FlowSlot *slot = flow_shared->slots; slot < flow_shared->slots + FLOW_MAX_WORKERS; slot++)
+	{
+		if (slot->in_use && slot->pid != 0 && slot->index > (spare ? spare->index : 0))
+			spare = slot;
+	}
+	if (spare != NULL && !spare->evicted && !spare->exited)
+	{
+		spare->evicted = true;
+		kill(spare->pid, SIGTERM);
+	}
+	LWLockRelease(flow_shared->lock);
+	return spare != NULL;
+}
+
 static void
 report_starved(Oid oid)
 {
@@ -230,8 +253,10 @@ report_starved(Oid oid)
 static void
 meet_demands(const FlowSlot *scout)
 {
+	Database *database = schedule_scout(scout->database, -1);
 	bool all_started = true;
 
+	database->urgent = false;
 	for (int index = 0; index < FLOW_MAX_WORKERS; index++)
 	{
 		for (int i = 0; i < scout->ndemands; i++)
@@ -241,10 +266,13 @@ meet_demands(const FlowSlot *scout)
 			if (index < demand.workers && !is_running(scout->database, demand.owner, index))
 				all_started &= launch(scout->database, demand.owner, index);
 		}
+		database->urgent |= index == 0 && !all_started;
 	}
 
 	if (all_started)
-		schedule_scout(scout->database, -1)->starved = false;
+		database->starved = false;
+	else if (database->urgent && evict_spare_worker())
+		schedule_scout(scout->database, 0);
 	else
 		report_starved(scout->database);
 }
@@ -312,7 +340,7 @@ send_scouts(void)
 			list_free(oids);
 			if (!exists || launch(database->oid, InvalidOid, 0))
 				database->scout_at = FLOW_TIME_MAX;
-			else if (is_scouting())
+			else if (is_scouting() || (database->urgent && evict_spare_worker()))
 				continue; /* that one will free its slot */
 			else
 			{

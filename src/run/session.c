@@ -6,36 +6,81 @@
 
 #include "access/xact.h"
 
+#include "base/fault.h"
 #include "commands/trigger.h"
 #include "io/inbox.h"
 #include "io/intake.h"
 #include "miscadmin.h"
-#include "ops/stage.h"
 #include "run/keeper.h"
 #include "run/task.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+
+typedef struct Attempt
+{
+	FlowTask *task;
+	FlowEpoch epoch;
+	FlowOutcome outcome;
+} Attempt;
+
+static void
+run_epoch(void *arg)
+{
+	Attempt *attempt = arg;
+
+	attempt->outcome = flow_task_run(attempt->task, &attempt->epoch);
+}
+
+/* Raises an error unless its message is to be set aside. */
+static void
+attempt_epoch(Attempt *attempt)
+{
+	FlowTask *task = attempt->task;
+	FlowEpoch *epoch = &attempt->epoch;
+	MemoryContext caller = MemoryContextSwitchTo(epoch->notes);
+	ErrorData *error = flow_try(run_epoch, attempt);
+
+	MemoryContextSwitchTo(caller);
+	if (error == NULL)
+	{
+		flow_retry_succeeded(&task->retry, epoch, attempt->outcome);
+		return;
+	}
+
+	flow_task_discard(task);
+	switch (epoch->sets_aside ? flow_retry_failed(&task->retry, epoch, error) : FLOW_TRY_LATER)
+	{
+		case FLOW_TRY_AT_ONCE:
+			break;
+		case FLOW_TRY_WITHOUT_CULPRIT:
+			flow_task_skip(task, epoch->culprit, error->message);
+			break;
+		case FLOW_TRY_LATER:
+			ReThrowError(error);
+	}
+	attempt->outcome = FLOW_MORE;
+}
 
 /* Runs a task until it is idle.  Returns true if it did anything. */
 static bool
 run_task(List *tasks, FlowTask *task, const FlowEpoch *settings)
 {
 	bool progressed = false;
-	FlowOutcome outcome;
+	Attempt attempt;
 
 	do
 	{
-		FlowEpoch epoch = *settings;
-
-		flow_task_limit_epoch(task, tasks, &epoch);
+		attempt = (Attempt){task, *settings};
+		MemoryContextReset(settings->notes);
+		flow_task_limit_epoch(task, tasks, &attempt.epoch);
 		CommandCounterIncrement();
 		settings->inbox->curcid = GetCurrentCommandId(false);
-		outcome = flow_task_run(task, &epoch);
-		progressed |= epoch.progressed;
-		flow_sleep_past(epoch.not_before);
-	} while (outcome == FLOW_MORE || outcome == FLOW_CHANGED);
+		attempt_epoch(&attempt);
+		progressed |= attempt.epoch.progressed;
+		flow_sleep_past(attempt.epoch.not_before);
+	} while (attempt.outcome == FLOW_MORE || attempt.outcome == FLOW_CHANGED);
 
-	if (outcome == FLOW_STALE)
+	if (attempt.outcome == FLOW_STALE)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("pipeline \"%s\" was changed while it ran", task->pipeline->name));
 	return progressed;
@@ -75,7 +120,6 @@ flow_run_pipeline(PG_FUNCTION_ARGS)
 		.mock_clock = !PG_ARGISNULL(1),
 		.idle_advance = !PG_ARGISNULL(1),
 		.in_session = true,
-
 	};
 	MemoryContext context =
 		AllocSetContextCreate(CurTransactionContext, "flow run", ALLOCSET_DEFAULT_SIZES);
@@ -96,15 +140,8 @@ flow_run_pipeline(PG_FUNCTION_ARGS)
 	if (pipeline->owner != GetUserId())
 		AfterTriggerSetState(makeNode(ConstraintsSetStmt));
 
-	PG_TRY();
-	{
-		run_until_idle(pipeline, &settings);
-	}
-	PG_FINALLY();
-	{
-		flow_call_abandon();
-	}
-	PG_END_TRY();
+	settings.notes = AllocSetContextCreate(context, "flow failure", ALLOCSET_SMALL_SIZES);
+	run_until_idle(pipeline, &settings);
 
 	flow_sql("SELECT flow.end_run($1)", flow_arg_int32(pipeline->id));
 	MemoryContextSwitchTo(caller);

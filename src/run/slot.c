@@ -23,6 +23,8 @@ detach_slot(int code, Datum arg)
 {
 	FlowSlot *slot = &flow_shared->slots[flow_my_slot];
 
+	if (OidIsValid(slot->owner) && !slot->finished && !slot->evicted)
+		pg_atomic_write_u64(&flow_shared->troubled_at, GetCurrentTimestamp());
 	LWLockReleaseAll();
 	LWLockAcquire(flow_shared->lock, LW_EXCLUSIVE);
 	slot->exited = true;
@@ -61,6 +63,7 @@ flow_slot_attach(Datum arg)
 	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("search_path", "pg_catalog, pg_temp", PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("TimeZone", "UTC", PGC_SUSET, PGC_S_OVERRIDE);
 	return slot;
 }
 

@@ -13,7 +13,9 @@
 #include "base/rows.h"
 #include "base/settings.h"
 #include "base/signal.h"
+#include "base/watchdog.h"
 #include "io/intake.h"
+#include "ops/stage.h"
 #include "run/assemble.h"
 #include "run/keeper.h"
 #include "run/task.h"
@@ -72,12 +74,14 @@ flow_job_tasks(const FlowPipeline *pipeline)
 			flow_arg_int32(pipeline->id)))
 	{
 		FlowTask *task = flow_task_create(FLOW_TASK_JOB, pipeline);
+		Jsonb *plan = flow_record_jsonb(lfirst(cell), "plan");
 
 		task->part = flow_record_int32(lfirst(cell), "part");
 		task->partition = flow_record_int32(lfirst(cell), "partition");
 		task->name = flow_record_text(lfirst(cell), "name");
 		task->ordinal = task->part + task->partition;
-		task->settings = flow_plan_object(flow_record_jsonb(lfirst(cell), "plan"), "settings");
+		task->settings = flow_plan_object(plan, "settings");
+		task->search_path = flow_plan_text(plan, "search_path");
 		foreach(log, flow_sql("SELECT log FROM flow.cursor WHERE part = $1 AND partition = $2",
 							  flow_arg_int32(task->part), flow_arg_int32(task->partition)))
 			task->logs = lappend_int(task->logs, flow_record_int32(lfirst(log), "log"));
@@ -134,25 +138,38 @@ assemble(FlowTask *task, const FlowEpoch *epoch)
 	AtEOXact_GUC(false, guc_level);
 }
 
+/* Has the job set a delivery aside.  With no error, takes that back for one id or, with NULL, all. */
+void
+flow_task_skip(const FlowTask *task, const char *id, const char *error)
+{
+	flow_sql("SELECT flow.set_skip($1, $2, $3, $4)", flow_arg_int32(task->part),
+			 flow_arg_int32(task->partition), flow_arg_text(id), flow_arg_text(error));
+}
+
 /* "status" is its row of flow.job. */
 static FlowOutcome
 run_job(FlowTask *task, FlowEpoch *epoch, const FlowRecord *status)
 {
-	FlowOperator *op = task->job->op;
-	bool no_skip;
-	Datum skip = flow_record_get(status, "skip", &no_skip);
 	FlowOutcome outcome;
+	ListCell *cell;
+	bool isnull;
+	Datum value = flow_record_get(status, "skip", &isnull);
 
-	op->skip = no_skip ? NULL : TextDatumGetCString(skip);
+	epoch->skips = isnull ? NULL : DatumGetJsonbP(value);
+	epoch->redriven_to = DatumGetInt64(flow_record_get(status, "redriven_to", &isnull));
+	epoch->redriving = !isnull;
+	epoch->careful |= epoch->redriving;
 	outcome = flow_job_epoch(task->job, epoch);
-	if (!no_skip && outcome <= FLOW_MORE && (op->skip == NULL || outcome == FLOW_IDLE))
-		flow_sql("UPDATE flow.job SET skip = NULL WHERE part = $1 AND partition = $2",
-				 flow_arg_int32(task->part), flow_arg_int32(task->partition));
+
+	foreach(cell, epoch->skipped)
+		flow_task_skip(task, lfirst(cell), NULL);
+	if (epoch->skips != NULL && outcome == FLOW_IDLE)
+		flow_task_skip(task, NULL, NULL);
 	return outcome;
 }
 
-static bool
-take_lease(const FlowTask *task, bool wait)
+bool
+flow_task_take_lease(const FlowTask *task, bool wait)
 {
 	return flow_lock(FLOW_LOCK_PIPELINE, task->pipeline->id, 0, ShareLock, wait) &&
 		   flow_lock(FLOW_LOCK_JOB, task->part, task->partition, ExclusiveLock, wait);
@@ -165,7 +182,7 @@ run_epoch(FlowTask *task, FlowEpoch *epoch)
 	FlowRecord *status = NULL;
 	FlowOutcome outcome;
 
-	if (!take_lease(task, epoch->in_session))
+	if (!flow_task_take_lease(task, epoch->in_session))
 		return FLOW_BLOCKED;
 	if (!OidIsValid(flow_find_relation("pipeline")))
 		return FLOW_STALE;
@@ -203,6 +220,32 @@ run_epoch(FlowTask *task, FlowEpoch *epoch)
 	return outcome;
 }
 
+static FlowOutcome
+run_watched(FlowTask *task, FlowEpoch *epoch)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	FlowOutcome outcome;
+
+	flow_watchdog_start(task->pipeline->id,
+						flow_task_setting(task, "handler_timeout", flow_handler_timeout));
+	PG_TRY();
+	{
+		outcome = run_epoch(task, epoch);
+	}
+	PG_CATCH();
+	{
+		epoch->timed_out = flow_watchdog_stop() && geterrcode() == ERRCODE_QUERY_CANCELED;
+		flow_call_abandon();
+		MemoryContextSwitchTo(caller);
+		if (epoch->timed_out)
+			flow_watchdog_raise_timeout();
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	flow_watchdog_stop();
+	return outcome;
+}
+
 /*
  * Runs one epoch in the current transaction, with an active snapshot.  After an
  * error the caller must discard the task.
@@ -218,7 +261,7 @@ flow_task_run(FlowTask *task, FlowEpoch *epoch)
 
 	error_context_stack = &context;
 	epoch->wake_at = FLOW_TIME_MAX;
-	outcome = run_epoch(task, epoch);
+	outcome = run_watched(task, epoch);
 	if (outcome == FLOW_CHANGED)
 		flow_task_discard(task);
 	error_context_stack = context.previous;
@@ -294,6 +337,7 @@ flow_task_limit_epoch(const FlowTask *task, List *tasks, FlowEpoch *epoch)
 	Size total = (Size) flow_task_setting(task, "cache_size", flow_cache_size) * 1024;
 
 	epoch->max_deliveries = flow_task_setting(task, "max_rows_per_epoch", flow_max_rows_per_epoch);
+	flow_retry_prepare(&task->retry, epoch);
 	if (task->kind != FLOW_TASK_JOB)
 		return;
 	epoch->held_limit = share_of_held(tasks, task, total / HELD_FRACTION);

@@ -7,6 +7,7 @@
 
 #include "base/catalog.h"
 #include "core/job.h"
+#include "core/retry.h"
 
 typedef enum FlowTaskKind
 {
@@ -21,11 +22,13 @@ typedef struct FlowTask
 	const FlowPipeline *pipeline;
 	int32 part; /* if not a job, these are the negated pipeline and the kind */
 	int32 partition;
-	char *name;		 /* of the job's computation */
-	int ordinal;	 /* spreads a pipeline's tasks over its workers */
-	List *logs;		 /* the ids of those that a job reads */
-	Jsonb *settings; /* from flow.configure() */
+	char *name;		   /* of the job's computation */
+	char *search_path; /* likewise */
+	int ordinal;	   /* spreads a pipeline's tasks over its workers */
+	List *logs;		   /* the ids of those that a job reads */
+	Jsonb *settings;   /* from flow.configure() */
 	MemoryContext parent;
+	FlowRetry retry;
 
 	/* What has been assembled, in a child of "parent"; NULL if nothing. */
 	MemoryContext context;
@@ -40,8 +43,10 @@ typedef struct FlowTask
 extern FlowPipeline *flow_pipeline_from_record(const FlowRecord *record);
 extern FlowTask *flow_task_create(FlowTaskKind kind, const FlowPipeline *pipeline);
 extern List *flow_job_tasks(const FlowPipeline *pipeline);
+extern bool flow_task_take_lease(const FlowTask *task, bool wait);
 extern FlowOutcome flow_task_run(FlowTask *task, FlowEpoch *epoch);
 extern void flow_task_discard(FlowTask *task);
+extern void flow_task_skip(const FlowTask *task, const char *id, const char *error);
 extern char *flow_task_describe(const FlowTask *task);
 extern int flow_task_setting(const FlowTask *task, const char *name, int by_default);
 extern void flow_task_limit_epoch(const FlowTask *task, List *tasks, FlowEpoch *epoch);

@@ -24,6 +24,7 @@
 #include "run/launcher.h"
 #include "run/utility.h"
 #include "tcop/utility.h"
+#include "utils/acl.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -118,6 +119,51 @@ before_drop(const DropStmt *drop)
 	}
 }
 
+/* Pipelines go where a role's other things do.  "heir" is InvalidOid to drop them. */
+static void
+hand_over_pipelines(List *roles, Oid heir)
+{
+	ListCell *cell;
+
+	foreach(cell, roles)
+		flow_sql("SELECT flow.hand_over($1, $2, nullif($3, 0))", flow_arg_oid(GetUserId()),
+				 flow_arg_oid(get_rolespec_oid(lfirst(cell), false)), flow_arg_oid(heir));
+}
+
+/* LOCK goes through a view with its owner's rights, and all may delete from flow.dead_letters. */
+static void
+check_lock(const LockStmt *lock)
+{
+	ListCell *cell;
+
+	foreach(cell, lock->mode > RowExclusiveLock && !superuser() ? lock->relations : NIL)
+	{
+		Oid relid = RangeVarGetRelid(lfirst(cell), NoLock, true);
+
+		if (get_rel_relkind(relid) == RELKIND_VIEW && flow_lock_extension())
+			flow_sql("SELECT flow.check_lock($1)", flow_arg_oid(relid));
+	}
+}
+
+static void
+before_command(Node *command)
+{
+	const char *name = database_to_vacate(command);
+	Oid database = name ? get_database_oid(name, true) : InvalidOid;
+
+	if (OidIsValid(database) && pg_database_ownercheck(database, GetUserId()))
+		flow_stop_workers(database);
+	else if (IsA(command, DropStmt))
+		before_drop(castNode(DropStmt, command));
+	else if (IsA(command, LockStmt))
+		check_lock(castNode(LockStmt, command));
+	else if (IsA(command, DropOwnedStmt) && flow_lock_extension())
+		hand_over_pipelines(castNode(DropOwnedStmt, command)->roles, InvalidOid);
+	else if (IsA(command, ReassignOwnedStmt) && flow_lock_extension())
+		hand_over_pipelines(castNode(ReassignOwnedStmt, command)->roles,
+							get_rolespec_oid(castNode(ReassignOwnedStmt, command)->newrole, false));
+}
+
 static void
 after_command(Node *command)
 {
@@ -152,14 +198,8 @@ utility_hook(PlannedStmt *statement, const char *query, bool read_only_tree,
 			 DestReceiver *dest, QueryCompletion *completion)
 {
 	Node *command = statement->utilityStmt;
-	const char *name = database_to_vacate(command);
-	Oid database = name ? get_database_oid(name, true) : InvalidOid;
 
-	if (OidIsValid(database) && pg_database_ownercheck(database, GetUserId()))
-		flow_stop_workers(database);
-	if (IsA(command, DropStmt))
-		before_drop(castNode(DropStmt, command));
-
+	before_command(command);
 	(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
 		statement, query, read_only_tree, context, params, environment, dest, completion);
 	after_command(command);

@@ -15,13 +15,14 @@
 #include "base/signal.h"
 #include "commands/extension.h"
 #include "core/retry.h"
-#include "ops/stage.h"
 #include "pgstat.h"
+#include "run/crash.h"
 #include "run/keeper.h"
 #include "run/launcher.h"
 #include "run/slot.h"
 #include "run/task.h"
 #include "storage/proc.h"
+#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -43,7 +44,7 @@ typedef struct Duty
 	bool has_put_off_work;
 	TimestampTz wake_at;
 	long blocked_ms;
-	FlowRetry retry;
+	FlowCrashWatch crashes;
 } Duty;
 
 /* One version of a pipeline. */
@@ -202,8 +203,9 @@ take_roster(const FlowSlot *slot)
 				flow_task_discard(duty->task);
 			else
 			{
-				if (duty->retry.attempts == 0)
+				if (duty->task->retry.attempts == 0)
 					duty->wake_at = FLOW_TIME_MIN;
+				flow_crash_note_deaths(&duty->crashes, duty->task);
 				duties = lappend(duties, duty);
 				tasks = lappend(tasks, duty->task);
 			}
@@ -222,12 +224,37 @@ set_for_transaction(const char *setting, const char *value)
 	set_config_option(setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
 }
 
+/*
+ * Outside the transaction: while any setting is to be restored, PostgreSQL 15 goes
+ * through them all at the end of each subtransaction.
+ */
+static void
+set_for_epoch(const FlowTask *task, int duration)
+{
+	char timeout[MAXINT8LEN + 1];
+
+	/* A user's row lock must not hold up the worker's other tasks for long. */
+	pg_ltoa((int) Min(2L * duration + MIN_LOCK_TIMEOUT_MS, INT_MAX), timeout);
+	if (LockTimeout == 0)
+		SetConfigOption("lock_timeout", timeout, PGC_USERSET, PGC_S_SESSION);
+	if (task->search_path != NULL)
+		SetConfigOption("search_path", task->search_path, PGC_USERSET, PGC_S_SESSION);
+}
+
+static void
+reset_after_epoch(void)
+{
+	SetConfigOption("lock_timeout", NULL, PGC_USERSET, PGC_S_SESSION);
+	SetConfigOption("search_path", NULL, PGC_USERSET, PGC_S_SESSION);
+}
+
 static FlowOutcome
 run_in_transaction(FlowTask *task)
 {
 	int duration = flow_task_setting(task, "max_epoch_duration", flow_max_epoch_duration);
 	FlowOutcome outcome;
 
+	set_for_epoch(task, duration);
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
 	pgstat_report_activity(STATE_RUNNING, flow_task_describe(task));
@@ -235,12 +262,6 @@ run_in_transaction(FlowTask *task)
 	/* Losing an intake's commit loses nothing, and a job's commit flushes it before its own. */
 	if (task->kind == FLOW_TASK_INTAKE || flow_plan_bool(task->settings, "at_least_once"))
 		set_for_transaction("synchronous_commit", "off");
-
-	/* A user's row lock must not hold up the worker's other tasks for long. */
-	if (LockTimeout == 0)
-		set_for_transaction(
-			"lock_timeout",
-			psprintf("%d", (int) Min(2L * duration + MIN_LOCK_TIMEOUT_MS, INT_MAX)));
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	enable_timeout_after(epoch_timeout, duration);
@@ -256,49 +277,57 @@ run_in_transaction(FlowTask *task)
 }
 
 static void
-record_failure(const Duty *duty, const ErrorData *error)
+record_failure(const FlowTask *task, const ErrorData *error)
 {
-	const FlowTask *task = duty->task;
+	flow_sql("SELECT flow.record_failure($1, ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11::jsonb,"
+			 " $12, $13, $14, 1)::flow.failure)",
+			 flow_arg_int64(task->pipeline->version), flow_arg_int32(task->pipeline->id),
+			 flow_arg_int32(task->part), flow_arg_int32(task->partition), flow_arg_time(epoch.now),
+			 flow_arg_text(unpack_sql_state(error->sqlerrcode)), flow_arg_text(error->message),
+			 flow_arg_text(error->detail), flow_arg_text(error->hint),
+			 flow_arg_text(error->context ? error->context : ""), flow_arg_text(epoch.description),
+			 flow_arg_text(epoch.culprit), flow_arg_bool(epoch.unkeyed),
+			 flow_arg_bool(task->retry.transient));
+	flow_signal_at_commit(FLOW_SIGNAL_PROGRESS, task->pipeline->id);
+}
 
+static void
+store_failure(const FlowTask *task, const ErrorData *error, FlowNextTry next)
+{
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (flow_lock(FLOW_LOCK_PIPELINE, task->pipeline->id, 0, ShareLock, false) &&
 		OidIsValid(get_extension_oid("flow", true)))
-		flow_sql(
-			"SELECT flow.record_failure($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
-			flow_arg_int32(task->pipeline->id), flow_arg_int64(task->pipeline->version),
-			flow_arg_int32(task->part), flow_arg_int32(task->partition), flow_arg_time(epoch.now),
-			flow_arg_text(unpack_sql_state(error->sqlerrcode)), flow_arg_text(error->message),
-			flow_arg_text(error->detail), flow_arg_text(error->hint), flow_arg_text(error->context),
-			flow_arg_text(epoch.description), flow_arg_text(epoch.unkeyed),
-			flow_arg_bool(duty->retry.transient));
-	flow_signal_at_commit(FLOW_SIGNAL_PROGRESS, task->pipeline->id);
+	{
+		if (next == FLOW_TRY_LATER)
+			record_failure(task, error);
+		else
+			flow_task_skip(task, epoch.culprit, error->message);
+	}
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 }
 
-/* Ends the failed transaction.  Returns the error if it is one to report. */
+/* Ends the failed transaction, and logs the error if it is to be reported. */
 static ErrorData *
-recover(Duty *duty)
+recover(FlowTask *task, FlowNextTry *next)
 {
 	ErrorData *error;
-	bool report;
 
 	HOLD_INTERRUPTS();
 	disable_all_timeouts(false);
 	QueryCancelPending = false;
-	flow_call_abandon();
 
 	MemoryContextSwitchTo(epoch.notes);
 	error = CopyErrorData();
-	report = flow_retry_failed(&duty->retry, &epoch, error->sqlerrcode);
-	if (report)
+	*next = flow_retry_failed(&task->retry, &epoch, error);
+	if (*next == FLOW_TRY_LATER)
 		EmitErrorReport();
 	FlushErrorState();
 	AbortOutOfAnyTransaction();
-	flow_task_discard(duty->task);
+	flow_task_discard(task);
 	RESUME_INTERRUPTS();
-	return report ? error : NULL;
+	return error;
 }
 
 static TimestampTz
@@ -316,7 +345,7 @@ schedule(Duty *duty, FlowOutcome outcome)
 	{
 		case FLOW_IDLE:
 		case FLOW_MORE:
-			flow_retry_succeeded(&duty->retry, &epoch, outcome);
+			flow_retry_succeeded(&duty->task->retry, &epoch, outcome);
 			duty->wake_at = outcome == FLOW_MORE ? epoch.not_before : epoch.wake_at;
 			if (duty->task->kind == FLOW_TASK_INTAKE && epoch.deliveries > 1)
 				duty->rests_until = TimestampTzPlusMilliseconds(epoch.now, flow_intake_interval);
@@ -336,9 +365,25 @@ schedule(Duty *duty, FlowOutcome outcome)
 }
 
 static void
+handle_failure(Duty *duty, const ErrorData *error, FlowNextTry next)
+{
+	duty->wake_at =
+		next == FLOW_TRY_LATER ? after_ms(flow_retry_delay(&duty->task->retry)) : FLOW_TIME_MIN;
+
+	/* PL/pgSQL keeps a column's old type in its plans for as long as the process lives. */
+	if (error->sqlerrcode == ERRCODE_DATATYPE_MISMATCH && types_may_have_changed)
+		flow_slot_finish();
+	if (next != FLOW_TRY_AT_ONCE)
+		store_failure(duty->task, error, next);
+}
+
+static void
 run_duty(Duty *duty)
 {
+	FlowTask *task = duty->task;
+	volatile FlowOutcome outcome = FLOW_BLOCKED;
 	ErrorData *volatile error = NULL;
+	FlowNextTry next;
 	MemoryContext notes = epoch.notes;
 
 	MemoryContextReset(notes);
@@ -347,25 +392,25 @@ run_duty(Duty *duty)
 		.idle_advance = true,
 		.notes = notes,
 	};
-	flow_task_limit_epoch(duty->task, tasks, &epoch);
-	epoch.max_deliveries = Min(epoch.max_deliveries, flow_retry_limit(&duty->retry));
+	flow_task_limit_epoch(task, tasks, &epoch);
 
 	PG_TRY();
 	{
-		schedule(duty, run_in_transaction(duty->task));
+		if (flow_crash_begin_attempt(&duty->crashes, task, &epoch))
+			outcome = run_in_transaction(task);
 	}
 	PG_CATCH();
 	{
-		error = recover(duty);
-		duty->wake_at = error ? after_ms(flow_retry_delay(&duty->retry)) : FLOW_TIME_MIN;
+		error = recover(task, &next);
 	}
 	PG_END_TRY();
 
-	/* PL/pgSQL keeps a column's old type in its plans for as long as the process lives. */
-	if (error != NULL && error->sqlerrcode == ERRCODE_DATATYPE_MISMATCH && types_may_have_changed)
-		flow_slot_finish();
+	reset_after_epoch();
+	flow_crash_end_attempt(&duty->crashes, task, &epoch, outcome);
 	if (error != NULL)
-		record_failure(duty, error);
+		handle_failure(duty, error, next);
+	else
+		schedule(duty, outcome);
 	pgstat_report_activity(STATE_IDLE, NULL);
 }
 
@@ -398,7 +443,7 @@ is_due(Duty *duty)
 		task->kind == FLOW_TASK_KEEPER && task->keeper && !flow_keeper_is_eager(task->keeper);
 	bool due = duty->wake_at != FLOW_TIME_MAX && duty->wake_at <= GetCurrentTimestamp();
 
-	if (duty->retry.attempts > 0)
+	if (duty->task->retry.attempts > 0)
 	{
 		has_heard_of_work(duty);
 		return flow_listener_heard(&duty->asked_to_retry) || due;

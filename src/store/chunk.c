@@ -1,6 +1,9 @@
 /*
  * chunk.c
  *		The columns of a log, and chunks to and from its rows.
+ *
+ * A row must fit a page even when all its arrays are toasted.  So those of a wide
+ * stream that have no room are the fields of one composite value, "#rest".
  */
 #include "postgres.h"
 
@@ -11,11 +14,14 @@
 #include "base/expression.h"
 #include "base/time.h"
 #include "data/compute.h"
+#include "data/convert.h"
 #include "data/pack.h"
+#include "funcapi.h"
 #include "rewrite/rewriteHandler.h"
 #include "store/log.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/typcache.h"
 
 /* The leading columns, as flow.create_log() makes them.  One array per stream column follows. */
 enum
@@ -44,21 +50,35 @@ enum
 	HEADER_COLUMNS
 };
 
+#define data_columns(log) ((log)->table_desc->natts - HEADER_COLUMNS)
+
 static void
 describe_stored_rows(FlowLog *log)
 {
-	int ncolumns = log->table_desc->natts - HEADER_COLUMNS;
+	int rest = flow_find_column(log->table_desc, "#rest");
+	int ncolumns = data_columns(log);
+
+	log->rest_column = rest < 0 ? -1 : rest - HEADER_COLUMNS;
+	if (rest >= 0)
+	{
+		log->rest_desc =
+			lookup_rowtype_tupdesc_copy(TupleDescAttr(log->table_desc, rest)->atttypid, -1);
+		ncolumns += log->rest_desc->natts;
+	}
 
 	log->stored_desc = CreateTemplateTupleDesc(ncolumns);
 	log->element_types = palloc(ncolumns * sizeof(Oid));
 	for (int i = 0; i < ncolumns; i++)
 	{
-		Form_pg_attribute array = TupleDescAttr(log->table_desc, HEADER_COLUMNS + i);
+		Form_pg_attribute array = i < data_columns(log)
+									  ? TupleDescAttr(log->table_desc, HEADER_COLUMNS + i)
+									  : TupleDescAttr(log->rest_desc, i - data_columns(log));
+		bool unused = array->attisdropped || i == log->rest_column;
 
-		log->element_types[i] = array->attisdropped ? BOOLOID : get_element_type(array->atttypid);
+		log->element_types[i] = unused ? BOOLOID : get_element_type(array->atttypid);
 		TupleDescInitEntry(log->stored_desc, (AttrNumber) (i + 1), NameStr(array->attname),
 						   getBaseType(log->element_types[i]), -1, 0);
-		TupleDescAttr(log->stored_desc, i)->attisdropped = array->attisdropped;
+		TupleDescAttr(log->stored_desc, i)->attisdropped = unused;
 	}
 }
 
@@ -118,6 +138,33 @@ flow_chunk_empty(void)
 		.arrival = FLOW_TIME_MIN, .greatest = FLOW_TIME_MIN, .watermark = FLOW_TIME_MIN};
 }
 
+static Datum
+form_rest(const FlowLog *log, Datum *arrays)
+{
+	bool nulls[MaxHeapAttributeNumber];
+
+	for (int i = 0; i < log->rest_desc->natts; i++)
+		nulls[i] = arrays[i] == 0;
+	return HeapTupleGetDatum(heap_form_tuple(log->rest_desc, arrays, nulls));
+}
+
+/* One for each column of "stored_desc"; 0 where the chunk has none. */
+Datum *
+flow_chunk_arrays(const FlowLog *log, const FlowChunk *chunk)
+{
+	bool nulls[MaxHeapAttributeNumber];
+	Datum *arrays;
+
+	if (log->rest_column < 0)
+		return chunk->arrays;
+	arrays = memcpy(palloc0(log->stored_desc->natts * sizeof(Datum)), chunk->arrays,
+					data_columns(log) * sizeof(Datum));
+	if (arrays[log->rest_column] != 0)
+		flow_deform_row(arrays[log->rest_column], log->rest_desc, &arrays[data_columns(log)],
+						nulls);
+	return arrays;
+}
+
 /*
  * Gives a chunk the rows of a batch.  "stored_columns" maps its first "ncolumns",
  * as from flow_log_match_columns(); NULL means that they are the stored ones.
@@ -140,6 +187,8 @@ flow_chunk_pack(const FlowLog *log, FlowChunk *chunk, const FlowBatch *batch, in
 				flow_pack(&batch->columns[i], batch->nrows, log->element_types[stored],
 						  TupleDescAttr(log->stored_desc, stored)->attalign);
 	}
+	if (log->rest_column >= 0)
+		chunk->arrays[log->rest_column] = form_rest(log, &chunk->arrays[data_columns(log)]);
 }
 
 /* For a column that was added after the chunk was written. */
@@ -170,19 +219,21 @@ fill_with_default(FlowBatch *batch, TupleDesc row_desc, int column)
  * "stored_columns" is from flow_log_match_columns().  Defaults are users' code.
  */
 void
-flow_chunk_unpack(const FlowChunk *chunk, FlowBatch *batch, TupleDesc row_desc,
+flow_chunk_unpack(const FlowLog *log, const FlowChunk *chunk, FlowBatch *batch, TupleDesc row_desc,
 				  const int *stored_columns)
 {
+	const Datum *arrays = flow_chunk_arrays(log, chunk);
+
 	for (int i = 0; i < row_desc->natts; i++)
 	{
-		if (stored_columns[i] >= 0 && chunk->arrays[stored_columns[i]] != 0)
-			flow_unpack_later(batch, i, chunk->arrays[stored_columns[i]]);
+		if (stored_columns[i] >= 0 && arrays[stored_columns[i]] != 0)
+			flow_unpack_later(batch, i, arrays[stored_columns[i]]);
 		else
 			flow_batch_fill(batch, i, 0, true);
 	}
 	for (int i = 0; i < row_desc->natts; i++)
 	{
-		if (stored_columns[i] >= 0 && chunk->arrays[stored_columns[i]] == 0)
+		if (stored_columns[i] >= 0 && arrays[stored_columns[i]] == 0)
 			fill_with_default(batch, row_desc, i);
 	}
 }

@@ -8,8 +8,34 @@
 #include "base/catalog.h"
 #include "catalog/indexing.h"
 #include "commands/sequence.h"
+#include "data/render.h"
 #include "store/dead_letter.h"
+#include "utils/array.h"
 #include "utils/rel.h"
+
+/* So many are read at a time.  Few, as any of them may be large. */
+#define PAGE_LETTERS 64
+
+/* All that the message itself says.  Call in the owner's scope. */
+FlowDeadLetter
+flow_dead_letter_of(const char *stream, const FlowBatch *messages, int row, TupleDesc row_desc)
+{
+	FlowPlace place = flow_place_of(messages, row);
+	Datum values[MaxHeapAttributeNumber];
+	bool nulls[MaxHeapAttributeNumber];
+
+	flow_batch_get_row(messages, row, row_desc->natts, values, nulls);
+	return (FlowDeadLetter){
+		.stream = stream,
+		.message_id =
+			flow_format_id(stream, place.origin, place.path ? VARDATA_ANY(place.path) : "",
+						   place.path ? (int) VARSIZE_ANY_EXHDR(place.path) : 0),
+		.message = flow_row_to_any_jsonb(flow_batch_row_datum(messages, row, row_desc), row_desc),
+		.fields = flow_row_to_fields(row_desc, values, nulls),
+		.event_time = place.time,
+		.arrival = DatumGetTimestampTz(flow_field(messages, FLOW_FIELD_ARRIVAL)[row]),
+	};
+}
 
 /* Not by SQL, as every message of a stream may be late. */
 void
@@ -19,7 +45,7 @@ flow_dead_letter_add(const FlowDeadLetter *letter)
 	Datum values[] = {
 		Int64GetDatum(nextval_internal(flow_find_relation("dead_letter_id"), false)),
 		Int32GetDatum(letter->pipeline),
-		CStringGetTextDatum(letter->computation),
+		CStringGetTextDatum(letter->part),
 		CStringGetTextDatum(letter->stream),
 		JsonbPGetDatum(letter->key),
 		JsonbPGetDatum(letter->message),
@@ -27,11 +53,80 @@ flow_dead_letter_add(const FlowDeadLetter *letter)
 		CStringGetTextDatum(letter->error),
 		TimestampTzGetDatum(GetCurrentTimestamp()),
 		CStringGetTextDatum(letter->message_id),
+		JsonbPGetDatum(letter->fields),
+		TimestampTzGetDatum(letter->arrival),
+		BoolGetDatum(false),
 	};
-	bool nulls[lengthof(values)] = {
-		[5] = letter->message == NULL, [6] = letter->event_time == DT_NOBEGIN};
+	bool nulls[lengthof(values)] = {[4] = letter->key == NULL,
+									[5] = letter->message == NULL,
+									[6] = letter->event_time == DT_NOBEGIN};
 
 	Assert(RelationGetNumberOfAttributes(rel) == lengthof(values));
 	CatalogTupleInsert(rel, heap_form_tuple(RelationGetDescr(rel), values, nulls));
 	table_close(rel, NoLock);
+}
+
+/* The next few of these parts' letters that flow.redrive() has marked, with no key or message. */
+List *
+flow_dead_letters_to_redrive(int32 pipeline, List *parts, int64 after)
+{
+	Datum *names = palloc(list_length(parts) * sizeof(Datum));
+	List *letters = NIL;
+	ListCell *cell;
+
+	foreach(cell, parts)
+		names[foreach_current_index(cell)] = CStringGetTextDatum(lfirst(cell));
+
+	foreach(cell,
+			flow_sql("SELECT * FROM flow.letters_to_redrive($1, $2, $3, $4)",
+					 flow_arg_int32(pipeline),
+					 flow_arg(TEXTARRAYOID,
+							  PointerGetDatum(construct_array(names, list_length(parts), TEXTOID,
+															  -1, false, TYPALIGN_INT))),
+					 flow_arg_int64(after), flow_arg_int32(PAGE_LETTERS)))
+	{
+		const FlowRecord *row = lfirst(cell);
+		FlowDeadLetter *letter = palloc(sizeof(FlowDeadLetter));
+
+		*letter = (FlowDeadLetter){
+			.id = flow_record_int64(row, "id"),
+			.pipeline = pipeline,
+			.part = flow_record_text(row, "computation"),
+			.stream = flow_record_text(row, "stream"),
+			.message_id = flow_record_text(row, "message_id"),
+			.fields = flow_record_jsonb(row, "fields"),
+			.event_time = flow_record_time(row, "event_time"),
+			.arrival = flow_record_time(row, "arrival"),
+		};
+		letters = lappend(letters, letter);
+	}
+	return letters;
+}
+
+/* Reads back what flow_format_id() wrote. */
+FlowPlace
+flow_dead_letter_place(const FlowDeadLetter *letter)
+{
+	char *path;
+	int64 origin = strtoi64(letter->message_id + strlen(letter->stream) + 1, &path, 10);
+
+	return (FlowPlace){letter->event_time, origin, *path ? cstring_to_text(path) : NULL,
+					   letter->id};
+}
+
+/* Deletes it.  Returns false if a user has done so. */
+bool
+flow_dead_letter_take(const FlowDeadLetter *letter)
+{
+	return flow_sql("DELETE FROM flow.dead_letter WHERE id = $1 RETURNING id",
+					flow_arg_int64(letter->id)) != NIL;
+}
+
+/* It could not be redriven. */
+void
+flow_dead_letter_keep(const FlowDeadLetter *letter, const char *error)
+{
+	flow_sql("UPDATE flow.dead_letter SET (error, failed_at, redriving) = ($2, now(), false)"
+			 " WHERE id = $1",
+			 flow_arg_int64(letter->id), flow_arg_text(error));
 }

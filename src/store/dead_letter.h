@@ -5,21 +5,33 @@
 #ifndef FLOW_DEAD_LETTER_H
 #define FLOW_DEAD_LETTER_H
 
+#include "data/message.h"
+#include "nodes/pg_list.h"
 #include "utils/jsonb.h"
-#include "utils/timestamp.h"
 
+/* A row of flow.dead_letter. */
 typedef struct FlowDeadLetter
 {
+	int64 id;
 	int32 pipeline;
-	const char *computation;
+	const char *part;
 	const char *stream;
 	const char *message_id;
-	Jsonb *key;
-	Jsonb *message; /* NULL for a timer */
+	Jsonb *key;		/* NULL in a sink's */
+	Jsonb *message; /* NULL for a timer or visit */
+	Jsonb *fields;	/* of the message or, with none, of the key; see data/render.c */
 	TimestampTz event_time;
+	TimestampTz arrival;
 	const char *error;
 } FlowDeadLetter;
 
+extern FlowDeadLetter flow_dead_letter_of(const char *stream, const FlowBatch *messages, int row,
+										  TupleDesc row_desc);
 extern void flow_dead_letter_add(const FlowDeadLetter *letter);
+
+extern List *flow_dead_letters_to_redrive(int32 pipeline, List *parts, int64 after);
+extern FlowPlace flow_dead_letter_place(const FlowDeadLetter *letter);
+extern bool flow_dead_letter_take(const FlowDeadLetter *letter);
+extern void flow_dead_letter_keep(const FlowDeadLetter *letter, const char *error);
 
 #endif /* FLOW_DEAD_LETTER_H */

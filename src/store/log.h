@@ -81,6 +81,8 @@ typedef struct FlowLog
 	TupleDesc table_desc;
 	TupleDesc stored_desc;		 /* a row of the data columns' element types */
 	Oid *element_types;			 /* of the arrays; "stored_desc" has their base types */
+	int rest_column;			 /* the data column that holds those that did not fit, or -1 */
+	TupleDesc rest_desc;		 /* they follow the table's in "stored_desc" */
 	struct FlowSlicing *slicing; /* if a writer has loaded it, and there is one */
 } FlowLog;
 
@@ -108,8 +110,9 @@ extern int *flow_log_match_columns(const FlowLog *log, TupleDesc row_desc);
 extern FlowChunk flow_chunk_empty(void);
 extern void flow_chunk_pack(const FlowLog *log, FlowChunk *chunk, const FlowBatch *batch,
 							int ncolumns, const int *stored_columns);
-extern void flow_chunk_unpack(const FlowChunk *chunk, FlowBatch *batch, TupleDesc row_desc,
-							  const int *stored_columns);
+extern void flow_chunk_unpack(const FlowLog *log, const FlowChunk *chunk, FlowBatch *batch,
+							  TupleDesc row_desc, const int *stored_columns);
+extern Datum *flow_chunk_arrays(const FlowLog *log, const FlowChunk *chunk);
 extern HeapTuple flow_chunk_to_tuple(const FlowLog *log, const FlowChunk *chunk);
 extern void flow_chunk_from_tuple(const FlowLog *log, HeapTuple tuple, FlowChunk *chunk);
 

@@ -403,6 +403,33 @@ flow_state_clear(FlowStore *store, FlowEntry *entry)
 	flow_store_mark_dirty(store, entry);
 }
 
+/* In the current memory context. */
+FlowSavedState
+flow_state_save(const FlowStore *store, FlowEntry *entry)
+{
+	return (FlowSavedState){entry->exists, entry->state_changed,
+							heap_form_tuple(store->state->desc, flow_state_values(store, entry),
+											flow_state_nulls(store, entry))};
+}
+
+/* Takes back a handler's changes.  It runs no user code, so it can be called during an abort. */
+void
+flow_state_restore(FlowStore *store, FlowEntry *entry, const FlowSavedState *saved)
+{
+	TupleDesc desc = store->state->desc;
+	Datum values[MaxHeapAttributeNumber];
+	bool nulls[MaxHeapAttributeNumber];
+
+	heap_deform_tuple(saved->row, desc, values, nulls);
+	for (int i = 0; i < desc->natts; i++)
+	{
+		if (store->state->columns[i].key_column < 0)
+			put_value(store, entry, i, values[i], nulls[i]);
+	}
+	entry->exists = saved->exists;
+	entry->state_changed = saved->changed;
+}
+
 /* The guard misses some writers, such as logical replication. */
 static void
 check_stored_row(FlowStore *store, FlowTableWriter *writer, FlowEntry *entry)

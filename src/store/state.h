@@ -5,7 +5,15 @@
 #ifndef FLOW_STATE_H
 #define FLOW_STATE_H
 
+#include "access/htup.h"
 #include "store/keyed.h"
+
+typedef struct FlowSavedState
+{
+	bool exists;
+	bool changed;
+	HeapTuple row;
+} FlowSavedState;
 
 /* For handlers.  "column" is an index into the state table's descriptor. */
 extern void flow_state_open(FlowStore *store, FlowEntry *entry);
@@ -13,6 +21,8 @@ extern void flow_state_set(FlowStore *store, FlowEntry *entry, int column, Datum
 						   bool isnull);
 extern void flow_state_clear(FlowStore *store, FlowEntry *entry);
 extern void flow_state_close(FlowStore *store, FlowEntry *entry);
+extern FlowSavedState flow_state_save(const FlowStore *store, FlowEntry *entry);
+extern void flow_state_restore(FlowStore *store, FlowEntry *entry, const FlowSavedState *saved);
 
 extern bool flow_state_is_key(const FlowStore *store, int column);
 extern FlowKey flow_state_key(const FlowStore *store, const Datum *row, const bool *row_nulls,

@@ -194,6 +194,7 @@ flow_table_writer_begin(Oid relid, int64 rows)
 	flow_epq_init(&writer->epq, estate);
 	writer->old_row = table_slot_create(rel, &estate->es_tupleTable);
 	writer->new_row = table_slot_create(rel, &estate->es_tupleTable);
+	writer->gathered_desc = CreateTupleDescCopy(RelationGetDescr(rel));
 	writer->can_gather = !(rel->trigdesc && rel->trigdesc->trig_insert_before_row) &&
 						 !(rel->rd_att->constr && rel->rd_att->constr->has_generated_stored) &&
 						 !rel->rd_rel->relispartition;
@@ -287,7 +288,8 @@ flow_table_insert(FlowTableWriter *writer, ItemPointer tid, const Datum *values,
 	{
 		MemoryContext caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
 
-		*row = table_slot_create(writer->rel, &writer->estate->es_tupleTable);
+		*row = ExecAllocTableSlot(&writer->estate->es_tupleTable, writer->gathered_desc,
+								  table_slot_callbacks(writer->rel));
 		MemoryContextSwitchTo(caller);
 	}
 	store_row(*row, values, nulls);

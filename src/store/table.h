@@ -31,6 +31,7 @@ typedef struct FlowTableWriter
 	/* New rows that wait to be inserted together, and where their ctids go. */
 	bool can_gather;
 	int ngathered;
+	TupleDesc gathered_desc; /* a copy, as a resource owner is slow with many pins of one */
 	TupleTableSlot *gathered[FLOW_GATHERED_ROWS];
 	ItemPointer gathered_tids[FLOW_GATHERED_ROWS];
 

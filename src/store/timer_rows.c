@@ -12,12 +12,14 @@
 
 #include "base/catalog.h"
 #include "base/time.h"
+#include "data/convert.h"
 #include "data/pack.h"
 #include "miscadmin.h"
 #include "store/timers_internal.h"
 #include "utils/array.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
+#include "utils/typcache.h"
 
 #define PAGE_KEYS 1024
 
@@ -360,4 +362,31 @@ flow_timers_write_back(FlowStore *store)
 
 	foreach(cell, store->timer_tables)
 		write_table(lfirst(cell));
+}
+
+/* flow.timer_hash(key): what the column "hash" should be, for a record of the key's columns */
+PG_FUNCTION_INFO_V1(flow_timer_hash);
+Datum
+flow_timer_hash(PG_FUNCTION_ARGS)
+{
+	HeapTupleHeader row = PG_GETARG_HEAPTUPLEHEADER(0);
+	FlowKeyType *type = fcinfo->flinfo->fn_extra;
+	Datum values[FLOW_MAX_KEY_COLUMNS];
+	bool nulls[FLOW_MAX_KEY_COLUMNS];
+
+	if (type == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
+
+		type = fcinfo->flinfo->fn_extra = flow_key_type_create(lookup_rowtype_tupdesc_copy(
+			HeapTupleHeaderGetTypeId(row), HeapTupleHeaderGetTypMod(row)));
+		MemoryContextSwitchTo(caller);
+	}
+	flow_deform_row(PointerGetDatum(row), type->desc, values, nulls);
+	for (int i = 0; i < type->ncolumns; i++)
+	{
+		if (!nulls[i] && TupleDescAttr(type->desc, i)->attlen == -1)
+			values[i] = PointerGetDatum(PG_DETOAST_DATUM_PACKED(values[i]));
+	}
+	PG_RETURN_INT32(stored_hash(flow_key_hash(type, values, nulls)));
 }

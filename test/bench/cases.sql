@@ -1,4 +1,4 @@
--- What features.sql and wide.sql build their pipelines from.  Each counts events per key, in its own way.
+-- What features.sql, wide.sql and bad_rows.sql build their pipelines from.  Each counts events per key, in its own way.
 
 \o /dev/null
 CREATE SCHEMA cases;

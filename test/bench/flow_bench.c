@@ -26,6 +26,13 @@ FLOW_HANDLER(count_on_event, call)
 	flow_set_int64(state, "n", flow_get_int64(state, "n") + 1);
 }
 
+FLOW_HANDLER(count_or_fail, call)
+{
+	count_on_event_body(call);
+	if (flow_get_int32(flow_message(call), "value") == 0)
+		ereport(ERROR, errcode(ERRCODE_DIVISION_BY_ZERO), errmsg("division by zero"));
+}
+
 /*
  * The state's columns hold the window that was used last, and "parked" holds
  * the key's other open windows.  This swaps in the one that begins at "start",

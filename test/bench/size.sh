@@ -102,6 +102,7 @@ run_idle() {
 	fill_keys 1000 >/dev/null
 
 	# Autovacuum and the background writer have things to write after any activity.
+	sql -o /dev/null -c 'ALTER SYSTEM SET autovacuum = off' -c 'SELECT pg_reload_conf()'
 	sleep 3
 	sql -c 'VACUUM ANALYZE' -c 'VACUUM' -c CHECKPOINT
 	sleep 16
@@ -110,5 +111,6 @@ run_idle() {
 	echo
 	awk '{ printf "idle for a minute: %d xids, %d bytes of WAL, %d wake-ups\n", $4 - $1, $5 - $2, $6 - $3 }' \
 		<<<"$before $(activity)"
+	sql -o /dev/null -c 'ALTER SYSTEM RESET autovacuum' -c 'SELECT pg_reload_conf()'
 	drop_keys
 }

@@ -155,6 +155,13 @@ FLOW_HANDLER(c_perform, call)
 	}
 }
 
+FLOW_HANDLER(c_fail_zeroes, call)
+{
+	flow_set_int32(flow_state(call), "n", flow_get_int32(flow_state(call), "n") + 1);
+	if (flow_get_int32(flow_message(call), "v") == 0)
+		flow_fail_message(call, "zero");
+}
+
 /* Has a handler's SQL signature, but not its FlowHandlerInfo. */
 PG_FUNCTION_INFO_V1(c_not_a_handler);
 Datum

@@ -1,0 +1,133 @@
+-- Failed tasks, and messages that are set aside.
+
+CREATE FUNCTION flow.record_failure(of_version bigint, new flow.failure) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    p record;
+BEGIN
+    INSERT INTO flow.failure AS f
+    SELECT new.* FROM flow.pipeline WHERE id = new.pipeline AND version = of_version
+    ON CONFLICT (pipeline, part, partition) DO UPDATE
+    SET (at, sqlstate, error, detail, hint, context, message, message_id, unkeyed, transient, attempts)
+      = (new.at, new.sqlstate, new.error, new.detail, new.hint, new.context, new.message, new.message_id,
+         new.unkeyed, new.transient, f.attempts + 1)
+    RETURNING attempts INTO new.attempts;
+
+    -- Once attempts are far apart, this is every few minutes.
+    FOR p IN SELECT v.* FROM flow.pipelines v JOIN flow.pipeline t ON t.name = v.pipeline
+             WHERE new.attempts % 8 = 0 AND t.id = new.pipeline AND v.warning IS NOT NULL
+    LOOP
+        RAISE WARNING 'pipeline "%" is stuck: %', p.pipeline, p.warning USING HINT = 'See flow.errors.';
+    END LOOP;
+END $$;
+
+-- For src/run/crash.c.  The event is begin, end or progress.  Returns the crashes so far.
+CREATE FUNCTION flow.mark_attempt(pipeline_id int, of_version bigint, task_part int, task_partition int,
+                                  event text)
+RETURNS int LANGUAGE plpgsql AS $$
+DECLARE
+    so_far int;
+BEGIN
+    IF event = 'progress' THEN
+        DELETE FROM flow.attempt WHERE (pipeline, part, partition) = (pipeline_id, task_part, task_partition);
+    ELSE
+        INSERT INTO flow.attempt AS a
+        SELECT id, task_part, task_partition, event = 'begin', 0
+        FROM flow.pipeline WHERE id = pipeline_id AND version = of_version
+        ON CONFLICT (pipeline, part, partition) DO UPDATE
+        SET is_open = excluded.is_open, crashes = a.crashes + (a.is_open AND excluded.is_open)::int
+        RETURNING crashes INTO so_far;
+    END IF;
+    RETURN coalesce(so_far, 0);
+END $$;
+
+-- As flow_task_skip() in src/run/task.c.
+CREATE FUNCTION flow.set_skip(job_part int, job_partition int, message_id text, error text) RETURNS void
+BEGIN ATOMIC
+    UPDATE flow.job
+    SET skip = CASE WHEN error IS NULL THEN nullif(skip - message_id, '{}')
+                    ELSE coalesce(skip, '{}') || jsonb_build_object(message_id, coalesce(nullif(error, ''), ' ')) END
+    WHERE part = job_part AND partition = job_partition;
+END;
+
+CREATE FUNCTION flow.skip(p flow.pipeline_status, computation text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    blocked flow.failure;
+BEGIN
+    PERFORM flow.lock_pipeline(p.id);
+    FOR blocked IN
+        DELETE FROM flow.failure f USING flow.part t
+        WHERE t.id = f.part AND t.pipeline = p.id
+          AND t.name = coalesce((flow.find_part(p.id, 'computation', computation)).plan ->> 'host',
+                                computation)
+          AND f.message_id IS NOT NULL AND NOT f.transient
+        RETURNING f.*
+    LOOP
+        CONTINUE WHEN blocked.unkeyed
+                      AND EXISTS (SELECT FROM flow.job WHERE part = blocked.part AND skip ? blocked.message_id);
+
+        -- A message with no key blocks every partition.  One makes its dead letter.
+        UPDATE flow.job SET skip = coalesce(skip, '{}') || jsonb_build_object(blocked.message_id, '')
+        WHERE part = blocked.part AND blocked.unkeyed;
+        PERFORM flow.set_skip(blocked.part, blocked.partition, blocked.message_id, blocked.error);
+    END LOOP;
+    IF NOT FOUND THEN
+        PERFORM flow.fail(format('no message blocks computation "%s" of pipeline "%s"', computation, p.name),
+                          'See flow.errors for those that do.', 'object_not_in_prerequisite_state');
+    END IF;
+    PERFORM flow.enter_state(p.id, p.state, p.until_idle);
+END $$;
+
+-- Has each job look through the marked letters from the first on; see src/ops/redrive.c.
+CREATE FUNCTION flow.begin_redrive(pipeline_id int) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF (SELECT redriving FROM flow.pipeline WHERE id = pipeline_id) THEN
+        UPDATE flow.job SET redriven_to = 0
+        WHERE part IN (SELECT id FROM flow.part WHERE pipeline = pipeline_id)
+          AND EXISTS (SELECT FROM flow.dead_letter WHERE pipeline = pipeline_id AND redriving);
+        UPDATE flow.pipeline SET redriving = FOUND WHERE id = pipeline_id;
+    END IF;
+END $$;
+
+CREATE FUNCTION flow.letters_to_redrive(pipeline_id int, parts text[], after bigint, most int)
+RETURNS TABLE (id bigint, computation text, stream text, message_id text, fields jsonb, event_time timestamptz,
+               arrival timestamptz) STABLE
+BEGIN ATOMIC
+    SELECT id, computation, stream, message_id, fields, coalesce(event_time, '-infinity'), arrival
+    FROM flow.dead_letter WHERE id > after AND redriving AND pipeline = pipeline_id AND computation = ANY (parts)
+    ORDER BY id LIMIT most;
+END;
+
+CREATE FUNCTION flow.mark_for_redrive(p flow.pipeline_status, part_name text) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    parts text[] := flow.keys(flow.expand(p.spec) -> 'computations') || flow.keys(p.spec -> 'sinks');
+    marked bigint;
+BEGIN
+    IF part_name <> ALL (parts) THEN
+        PERFORM flow.fail(format('pipeline "%s" has no computation or sink named "%s"', p.name, part_name),
+                          format('It has: %s.', flow.list(parts)), 'undefined_object');
+    END IF;
+    PERFORM flow.lock_pipeline(p.id);
+    UPDATE flow.dead_letter SET redriving = true
+    WHERE pipeline = p.id AND NOT redriving AND computation = ANY (parts)
+      AND computation = coalesce(part_name, computation);
+    GET DIAGNOSTICS marked = ROW_COUNT;
+
+    IF marked > 0 THEN
+        UPDATE flow.pipeline SET redriving = true WHERE id = p.id;
+        PERFORM flow.begin_redrive(p.id);
+        PERFORM flow.enter_state(p.id, CASE p.state WHEN 'completed' THEN 'stopped' ELSE p.state END,
+                                 p.until_idle);
+    END IF;
+    RETURN marked;
+END $$;
+
+-- A letter is read back by its columns' names.
+CREATE FUNCTION flow.rename_in_letters(pipeline_id int, stream_name text, old_name text, new_name text)
+RETURNS void
+BEGIN ATOMIC
+    UPDATE flow.dead_letter
+    SET fields = (fields - old_name) || jsonb_build_object(new_name, fields -> old_name),
+        message = (message - old_name) || jsonb_build_object(new_name, message -> old_name)
+    WHERE pipeline = pipeline_id AND stream = stream_name AND message ? old_name;
+END;

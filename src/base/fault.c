@@ -1,0 +1,77 @@
+/*
+ * fault.c
+ *		Whose fault an error is, and catching those of messages.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "base/fault.h"
+#include "utils/resowner.h"
+
+FlowFault
+flow_fault_of(const ErrorData *error)
+{
+	switch (error->sqlerrcode)
+	{
+		case ERRCODE_LOCK_NOT_AVAILABLE:
+		case ERRCODE_DISK_FULL:
+			return FLOW_FAULT_PASSING;
+		case ERRCODE_INSUFFICIENT_PRIVILEGE:
+		case ERRCODE_DATA_CORRUPTED:
+		case ERRCODE_INDEX_CORRUPTED:
+			return FLOW_FAULT_SERVER;
+		case ERRCODE_INTERNAL_ERROR:
+			/* A full quota has no code of its own. */
+			return error->saved_errno == EDQUOT || error->saved_errno == EFBIG ? FLOW_FAULT_SERVER
+																			   : FLOW_FAULT_MESSAGE;
+		default:
+			break;
+	}
+
+	switch (ERRCODE_TO_CATEGORY(error->sqlerrcode))
+	{
+		case ERRCODE_TRANSACTION_ROLLBACK:
+		case ERRCODE_OPERATOR_INTERVENTION:
+			return FLOW_FAULT_PASSING;
+		case ERRCODE_CONNECTION_EXCEPTION:
+		case ERRCODE_INSUFFICIENT_RESOURCES:
+		case ERRCODE_SYSTEM_ERROR:
+			return FLOW_FAULT_SERVER;
+		default:
+			return FLOW_FAULT_MESSAGE;
+	}
+}
+
+/*
+ * Calls a function in a subtransaction, and in the current memory context.  Returns
+ * its error if that can be a message's fault, raises any other, and else returns NULL.
+ */
+ErrorData *
+flow_try(void (*function)(void *arg), void *arg)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(caller);
+	PG_TRY();
+	{
+		function(arg);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+	CurrentResourceOwner = owner;
+
+	if (error != NULL && flow_fault_of(error) != FLOW_FAULT_MESSAGE)
+		ReThrowError(error);
+	return error;
+}

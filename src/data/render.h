@@ -1,0 +1,16 @@
+/*
+ * render.h
+ *		Rows as jsonb: to be read by users, or to be read back.
+ */
+#ifndef FLOW_RENDER_H
+#define FLOW_RENDER_H
+
+#include "access/tupdesc.h"
+#include "utils/jsonb.h"
+
+extern Jsonb *flow_row_to_jsonb(Datum row);
+extern Jsonb *flow_row_to_any_jsonb(Datum row, TupleDesc desc);
+extern Jsonb *flow_row_to_fields(TupleDesc desc, const Datum *values, const bool *nulls);
+extern void flow_fields_to_row(const Jsonb *fields, TupleDesc desc, Datum *values, bool *nulls);
+
+#endif /* FLOW_RENDER_H */

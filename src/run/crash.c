@@ -1,0 +1,137 @@
+/*
+ * crash.c
+ *		Parking a task that keeps killing its worker, or the server.
+ *
+ * A crash leaves no trace of who caused it, and a commit before every epoch would
+ * cost too much.  So only after a restart or a worker's death does a task mark its
+ * attempts in flow.attempt, for long enough to get back to where it was, in short
+ * epochs.  If it then finds a mark that was never closed, it goes through that epoch
+ * a delivery at a time.  When the marks pile up with no progress, it is parked: it
+ * raises an error in place of the delivery.
+ *
+ * A crash ends all running attempts.  So that only one is blamed again and again,
+ * suspects run one at a time.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "base/lock.h"
+#include "base/settings.h"
+#include "base/shmem.h"
+#include "run/crash.h"
+#include "utils/guc.h"
+#include "utils/snapmgr.h"
+
+#define SHORT_EPOCH 4096
+
+/* In full epochs.  The caches are cold, so the way back is longer than the first time. */
+#define WATCHED_EPOCHS 3
+
+/* With one more, it is not a delivery that kills. */
+#define CRASHES_TO_PARK 3
+
+/* A pipeline's version is the time of its last change, in microseconds from 1970. */
+#define VERSION_OFFSET ((POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY)
+
+static const LOCKTAG turn = {.locktag_field4 = FLOW_LOCK_SUSPECT,
+							 .locktag_type = LOCKTAG_ADVISORY,
+							 .locktag_lockmethodid = USER_LOCKMETHOD};
+
+/* Call whenever the worker takes a task on. */
+void
+flow_crash_note_deaths(FlowCrashWatch *watch, const FlowTask *task)
+{
+	TimestampTz troubled_at = (TimestampTz) pg_atomic_read_u64(&flow_shared->troubled_at);
+
+	if (task->kind != FLOW_TASK_KEEPER && troubled_at != watch->troubled_at &&
+		troubled_at > task->pipeline->version - VERSION_OFFSET)
+		watch->remaining_us =
+			(int64) WATCHED_EPOCHS * 1000 *
+			flow_task_setting(task, "max_epoch_duration", flow_max_epoch_duration);
+	watch->troubled_at = troubled_at;
+}
+
+/* Returns the number of crashes before, or -1 if the task is not to be had now. */
+static int
+mark_attempt(const FlowTask *task, const char *event)
+{
+	int crashes = -1;
+
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	/* An end that a crash loses would count as one more. */
+	set_config_option("synchronous_commit", strcmp(event, "progress") == 0 ? "off" : "local",
+					  PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+	if (flow_task_take_lease(task, false) && OidIsValid(flow_find_relation("attempt")))
+		crashes = flow_record_int32(
+			flow_sql_first("SELECT flow.mark_attempt($1, $2, $3, $4, $5) AS crashes",
+						   flow_arg_int32(task->pipeline->id),
+						   flow_arg_int64(task->pipeline->version), flow_arg_int32(task->part),
+						   flow_arg_int32(task->partition), flow_arg_text(event)),
+			"crashes");
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	return crashes;
+}
+
+static void
+release_turn(FlowCrashWatch *watch)
+{
+	if (watch->has_turn)
+		LockRelease(&turn, ExclusiveLock, true);
+	watch->has_turn = false;
+}
+
+/* Outside a transaction.  Returns false if the epoch cannot run now. */
+bool
+flow_crash_begin_attempt(FlowCrashWatch *watch, const FlowTask *task, FlowEpoch *epoch)
+{
+	int crashes;
+
+	if (watch->remaining_us <= 0 && watch->single_steps <= 0)
+		return true;
+	if (watch->is_marked)
+		return false;
+
+	if (watch->single_steps > 0)
+	{
+		watch->has_turn = LockAcquire(&turn, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;
+		if (!watch->has_turn)
+			return false;
+	}
+	crashes = mark_attempt(task, "begin");
+	if (crashes < 0)
+		return false;
+	watch->is_marked = true;
+
+	if (crashes > 0)
+		watch->single_steps = SHORT_EPOCH;
+	if (crashes > 0 && !watch->has_turn)
+		return false;
+
+	epoch->max_deliveries = Min(epoch->max_deliveries, watch->has_turn ? 1 : SHORT_EPOCH);
+	epoch->parked = crashes >= CRASHES_TO_PARK;
+	if (crashes > CRASHES_TO_PARK)
+		flow_epoch_raise_parked(epoch);
+	return true;
+}
+
+/* Outside a transaction.  If the epoch failed or did not run, the outcome is FLOW_BLOCKED. */
+void
+flow_crash_end_attempt(FlowCrashWatch *watch, const FlowTask *task, const FlowEpoch *epoch,
+					   FlowOutcome outcome)
+{
+	bool progressed = outcome == FLOW_IDLE ||
+					  (outcome == FLOW_MORE && (epoch->deliveries > 0 || epoch->progressed));
+
+	if (watch->is_marked)
+		watch->is_marked = mark_attempt(task, progressed ? "progress" : "end") < 0;
+	release_turn(watch);
+
+	if (outcome == FLOW_IDLE)
+		watch->remaining_us = watch->single_steps = 0;
+	else if (progressed && watch->single_steps > 0)
+		watch->single_steps -= epoch->deliveries;
+	else if (progressed && watch->remaining_us > 0)
+		watch->remaining_us -= GetCurrentTimestamp() - epoch->now;
+}
