@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# make lint    checks all C, shell and Perl, and reports every linter's findings
+# make lint    checks all C, shell, Perl and PL/pgSQL, and reports every linter's findings
 # make format  rewrites C and Perl in the project's style
 
 # shellcheck source=test/lib/sandbox.sh
@@ -42,6 +42,17 @@ check_c() {
 			-isystem "$(build_directory examples/proto_parser)"
 }
 
+# On the functions as installed, as pgspot cannot read the bodies that are not strings.
+check_search_paths() {
+	local tools=$top/.cache/pgspot
+
+	[[ -x $tools/bin/pgspot ]] || { python3 -m venv "$tools" && quietly "$tools/bin/pip" install pgspot==0.9.4; }
+	(cd "$home" && start_server && sql -At -c 'CREATE EXTENSION flow' -c "
+		SELECT replace(pg_get_functiondef(oid), 'CREATE OR REPLACE FUNCTION', 'CREATE FUNCTION') || ';'
+		FROM pg_proc WHERE pronamespace = 'flow'::regnamespace AND prosqlbody IS NULL") >"$sandbox/functions.sql"
+	quietly "$tools/bin/pgspot" "$sandbox/functions.sql"
+}
+
 lint() {
 	local status=0
 
@@ -56,6 +67,7 @@ lint() {
 	shellcheck --external-sources "${shell_files[@]}" || status=1
 	perlcritic --quiet --noprofile "${perl_files[@]}" || status=1
 	check_perl_format || status=1
+	(check_search_paths) || status=1
 	((status == 0)) || die 'Lint failed. "make format" mends the layout.'
 }
 
@@ -68,6 +80,7 @@ if [[ ${1:-} == format ]]; then
 else
 	need clang-tidy has clang-tidy
 	need shellcheck has shellcheck
+	need python3-venv python3 -m ensurepip --version
 	need libperl-critic-perl has perlcritic
 	need_protobuf
 	find_postgres

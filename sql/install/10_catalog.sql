@@ -52,7 +52,7 @@ CREATE TABLE flow.log (
     idle boolean NOT NULL DEFAULT false,
     future_messages bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 50);
-CREATE INDEX log_pipeline_id_idx ON flow.log (pipeline, id);
+CREATE UNIQUE INDEX log_pipeline_id_idx ON flow.log (pipeline, id);
 
 -- The arrival of the last row that has been trimmed from a source's log.
 CREATE TABLE flow.trimmed (log int PRIMARY KEY, arrival timestamptz NOT NULL) WITH (fillfactor = 50);
@@ -105,7 +105,7 @@ CREATE TABLE flow.cursor (
     released_position bigint NOT NULL DEFAULT -1,
     PRIMARY KEY (part, partition, log)
 ) WITH (fillfactor = 50);
-CREATE INDEX cursor_log_idx ON flow.cursor (log);
+CREATE UNIQUE INDEX cursor_log_idx ON flow.cursor (log, part, partition);
 
 -- A FlowHeadStart.
 CREATE TABLE flow.head_start (

@@ -15,6 +15,18 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Bodies that are not in PL/pgSQL were resolved when they were created.
+DO $$
+DECLARE
+    function regprocedure;
+BEGIN
+    FOR function IN SELECT p.oid FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
+                    WHERE p.pronamespace = 'flow'::regnamespace AND l.lanname = 'plpgsql'
+    LOOP
+        EXECUTE format('ALTER FUNCTION %s SET search_path = pg_catalog, pg_temp', function);
+    END LOOP;
+END $$;
+
 -- These check their own input.  Creating a partition needs the right to its parent's triggers.
 GRANT EXECUTE ON FUNCTION flow.invoke, flow.invoke_for_count, flow.capture, flow.require_reader,
     flow.worker_pid TO PUBLIC;

@@ -1,6 +1,6 @@
 /*
  * rows.c
- *		Rows of flow's own tables, by an index of integers, with no SQL.
+ *		Rows of flow's own tables, by a unique index that begins with integers, with no SQL.
  *
  * Starting the executor takes ten times as long as finding a row, and every
  * epoch and every look of flow.wait() needs a dozen.  All else uses flow_sql().
@@ -10,12 +10,16 @@
 
 #include "access/genam.h"
 #include "access/heapam.h"
+#include "access/relscan.h"
+#include "access/tableam.h"
 #include "access/xact.h"
+#include "base/compat.h"
 #include "base/rows.h"
 #include "catalog/index.h"
 #include "catalog/indexing.h"
 #include "executor/spi.h"
 #include "storage/bufmgr.h"
+#include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
@@ -32,37 +36,69 @@ open_table_of(const char *index, LOCKMODE lockmode)
 	return rel;
 }
 
-/* Returns a list of FlowRecord.  With no snapshot, it sees what a new statement would. */
+static bool
+has_same_key(IndexScanDesc scan, IndexTuple other)
+{
+	TupleDesc desc = scan->xs_itupdesc;
+	bool isnull;
+
+	for (int i = desc->natts; i > 0; i--)
+	{
+		if (!datum_image_eq(index_getattr(scan->xs_itup, i, desc, &isnull),
+							index_getattr(other, i, desc, &isnull),
+							TupleDescAttr(desc, i - 1)->attbyval,
+							TupleDescAttr(desc, i - 1)->attlen))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * Returns a list of FlowRecord.  With no snapshot, it sees what a new statement would.
+ *
+ * While someone holds an old snapshot, each row has a dead version for every epoch.
+ * The live one is then the last, so this goes backwards and passes over the others.
+ */
 List *
 flow_rows(Snapshot snapshot, const char *index, const int32 *key, int ncolumns)
 {
 	Relation rel = open_table_of(index, AccessShareLock);
 	Relation index_rel = index_open(flow_find_relation(index), AccessShareLock);
+	TupleTableSlot *row = table_slot_create(rel, NULL);
 	ScanKeyData scan_keys[MAX_KEY_COLUMNS];
+	IndexTuple found = NULL;
 	TupleDesc desc = NULL;
 	List *records = NIL;
-	SysScanDesc scan;
-	HeapTuple tuple;
+	IndexScanDesc scan;
 
-	Assert(ncolumns <= MAX_KEY_COLUMNS);
+	Assert(ncolumns <= MAX_KEY_COLUMNS && index_rel->rd_index->indisunique);
 	for (int i = 0; i < ncolumns; i++)
-		ScanKeyInit(&scan_keys[i], index_rel->rd_index->indkey.values[i], BTEqualStrategyNumber,
-					F_INT4EQ, Int32GetDatum(key[i]));
+		ScanKeyInit(&scan_keys[i], (AttrNumber) (i + 1), BTEqualStrategyNumber, F_INT4EQ,
+					Int32GetDatum(key[i]));
 	if (snapshot == NULL)
 		CommandCounterIncrement();
 	snapshot = RegisterSnapshot(snapshot ? snapshot : GetTransactionSnapshot());
 
-	scan = systable_beginscan_ordered(rel, index_rel, snapshot, ncolumns, scan_keys);
-	while ((tuple = systable_getnext_ordered(scan, ForwardScanDirection)) != NULL)
+	scan = flow_index_beginscan(rel, index_rel, snapshot, ncolumns);
+	scan->xs_want_itup = true;
+	index_rescan(scan, scan_keys, ncolumns, NULL, 0);
+	while (index_getnext_tid(scan, BackwardScanDirection) != NULL)
 	{
-		FlowRecord *record = palloc(sizeof(FlowRecord));
+		FlowRecord *record;
 
+		if ((found != NULL && has_same_key(scan, found)) || !index_fetch_heap(scan, row))
+			continue;
 		if (desc == NULL)
 			desc = CreateTupleDescCopy(RelationGetDescr(rel));
-		*record = (FlowRecord){desc, heap_copytuple(tuple)};
-		records = lappend(records, record);
+		record = palloc(sizeof(FlowRecord));
+		*record = (FlowRecord){desc, ExecCopySlotHeapTuple(row)};
+		records = lcons(record, records);
+		if (ncolumns == IndexRelationGetNumberOfKeyAttributes(index_rel))
+			break;
+		found = CopyIndexTuple(scan->xs_itup);
 	}
-	systable_endscan_ordered(scan);
+	index_endscan(scan);
+	ExecDropSingleTupleTableSlot(row);
 	UnregisterSnapshot(snapshot);
 	index_close(index_rel, NoLock);
 	table_close(rel, NoLock);

@@ -93,6 +93,14 @@ flow_crash_begin_attempt(FlowCrashWatch *watch, const FlowTask *task, FlowEpoch 
 	if (watch->is_marked)
 		return false;
 
+	/* It has come as far as the delivery before, so a restart now must not count against it. */
+	if (watch->is_parked)
+	{
+		epoch->max_deliveries = 1;
+		epoch->parked = true;
+		return true;
+	}
+
 	if (watch->single_steps > 0)
 	{
 		watch->has_turn = LockAcquire(&turn, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;
@@ -127,6 +135,7 @@ flow_crash_end_attempt(FlowCrashWatch *watch, const FlowTask *task, const FlowEp
 	if (watch->is_marked)
 		watch->is_marked = mark_attempt(task, progressed ? "progress" : "end") < 0;
 	release_turn(watch);
+	watch->is_parked = epoch->parked && epoch->culprit != NULL && !progressed;
 
 	if (outcome == FLOW_IDLE)
 		watch->remaining_us = watch->single_steps = 0;

@@ -14,6 +14,7 @@ typedef struct FlowCrashWatch
 	int64 single_steps;		 /* deliveries that get an epoch each */
 	bool is_marked;			 /* it has a mark to close */
 	bool has_turn;			 /* it is the one suspect that runs */
+	bool is_parked;			 /* at a delivery */
 } FlowCrashWatch;
 
 extern void flow_crash_note_deaths(FlowCrashWatch *watch, const FlowTask *task);

@@ -25,7 +25,8 @@ struct FlowKeeper
 	char *state;
 	bool finite;
 	TimestampTz trim_at;
-	FlowGoal *goal; /* for until_idle */
+	int64 *trimmed_to; /* for each log, so as not to pass its dead rows again */
+	FlowGoal *goal;	   /* for until_idle */
 };
 
 FlowKeeper *
@@ -39,6 +40,8 @@ flow_keeper_create(const FlowPipeline *pipeline)
 	keeper->pipeline = pipeline;
 	keeper->state = flow_record_text(row, "state");
 	keeper->finite = flow_record_bool(row, "finite");
+	keeper->trimmed_to =
+		palloc0(list_length(flow_log_statuses(pipeline->id, false)) * sizeof(int64));
 	if (flow_record_bool(row, "until_idle"))
 		keeper->goal = flow_goal_create(pipeline->id, pipeline->version);
 	return keeper;
@@ -54,9 +57,10 @@ flow_keeper_is_eager(const FlowKeeper *keeper)
 /*
  * Deletes the chunks that no reader needs and no retention keeps, and returns when
  * the next of those expires.  A log that is locked is left for later.
+ * "trimmed_to" may be NULL.
  */
 TimestampTz
-flow_trim_logs(int32 pipeline, TimestampTz now)
+flow_trim_logs(int32 pipeline, TimestampTz now, int64 *trimmed_to)
 {
 	TimestampTz next = FLOW_TIME_MAX;
 	ListCell *cell;
@@ -74,9 +78,10 @@ flow_trim_logs(int32 pipeline, TimestampTz now)
 										RowExclusiveLock))
 			continue;
 		snapshot = RegisterSnapshot(GetLatestSnapshot());
-		kept = flow_log_trim(flow_log_open(id, RowExclusiveLock), snapshot, log->needed_from,
-							 retention > 0 ? flow_time_minus(now, retention) : FLOW_TIME_MAX,
-							 &trimmed);
+		kept = flow_log_trim(
+			flow_log_open(id, RowExclusiveLock), snapshot,
+			trimmed_to ? &trimmed_to[foreach_current_index(cell)] : &(int64){0}, log->needed_from,
+			retention > 0 ? flow_time_minus(now, retention) : FLOW_TIME_MAX, &trimmed);
 		UnregisterSnapshot(snapshot);
 
 		flow_time_lower(&next, flow_time_plus(kept, retention + TRIM_SPACING));
@@ -123,7 +128,7 @@ flow_keeper_epoch(FlowKeeper *keeper, FlowEpoch *epoch)
 	/* An eager keeper runs after every epoch, which is too often to go through all the logs. */
 	if (state != NULL || epoch->now >= keeper->trim_at)
 	{
-		epoch->wake_at = flow_trim_logs(pipeline->id, epoch->now);
+		epoch->wake_at = flow_trim_logs(pipeline->id, epoch->now, keeper->trimmed_to);
 		keeper->trim_at = epoch->now + TRIM_SPACING;
 	}
 	else

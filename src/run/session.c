@@ -108,7 +108,7 @@ run_until_idle(const FlowPipeline *pipeline, FlowEpoch *settings)
 	} while (progressed);
 
 	UnregisterSnapshot(settings->inbox);
-	flow_trim_logs(pipeline->id, settings->now);
+	flow_trim_logs(pipeline->id, settings->now, NULL);
 }
 
 PG_FUNCTION_INFO_V1(flow_run_pipeline);

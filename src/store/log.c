@@ -168,15 +168,16 @@ flow_log_delete(const FlowLog *log, Snapshot snapshot, FlowChunk *chunk)
 }
 
 /*
- * Deletes the chunks before a position, up to the first that arrived at or after
- * "keep_from", whose arrival it returns; FLOW_TIME_MAX if there is none.  Not by
- * TRUNCATE, which would empty the log for a pg_dump that has begun.
+ * Deletes the chunks from "*from", which it moves on, to before a position.  It stops
+ * at the first that arrived at or after "keep_from", whose arrival it returns;
+ * FLOW_TIME_MAX if there is none.  Not by TRUNCATE, which would empty the log for a
+ * pg_dump that has begun.
  */
 TimestampTz
-flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before, TimestampTz keep_from,
-			  TimestampTz *last_trimmed)
+flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 *from, int64 before,
+			  TimestampTz keep_from, TimestampTz *last_trimmed)
 {
-	LogScan scan = begin_scan(log, snapshot, 0, before - 1);
+	LogScan scan = begin_scan(log, snapshot, *from, before - 1);
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "flow chunk", ALLOCSET_DEFAULT_SIZES);
 	TimestampTz kept = FLOW_TIME_MAX;
@@ -195,6 +196,7 @@ flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before, TimestampTz k
 		else
 		{
 			flow_log_delete(log, snapshot, &chunk);
+			*from = flow_chunk_mark(&chunk) + 1;
 			if (chunk.nrows > 0)
 				flow_time_raise(last_trimmed, chunk.arrival);
 		}

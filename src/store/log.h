@@ -131,7 +131,7 @@ extern void flow_log_stage(const FlowLog *log, FlowChunk *chunk);
 extern FlowChunk flow_log_staged(const FlowLog *log, int64 position);
 extern void flow_log_update(const FlowLog *log, FlowChunk *chunk);
 extern void flow_log_delete(const FlowLog *log, Snapshot snapshot, FlowChunk *chunk);
-extern TimestampTz flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 before,
+extern TimestampTz flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 *from, int64 before,
 								 TimestampTz keep_from, TimestampTz *last_trimmed);
 
 #endif /* FLOW_LOG_H */

@@ -14,7 +14,7 @@ start_load();
 
 # A third pipeline has an epoch for each row.
 sql(<<~'SQL');
-	CREATE TABLE drips (LIKE clicks);
+	CREATE TABLE drips (n int);
 	SELECT flow.create_pipeline('drips'), flow.add_source('drips', 'drips', from_table => 'drips'),
 		flow.add_computation('drips', 'pass', '{drips}', outputs => '{passed}'),
 		flow.add_stream('drips', 'passed', 'drips'), flow.configure('drips', '{"max_rows_per_epoch": 1}'),
@@ -32,6 +32,8 @@ for my $minute (1 .. $minutes)
 my @middle = @samples[ $minutes / 3 .. $minutes * 2 / 3 - 1 ];
 my @last = @samples[ $minutes * 2 / 3 .. $#samples ];
 
+cmp_ok($samples[-1]{epochs} / $minutes * 30, '>', 1e6, 'a million epochs in half an hour');
+cmp_ok($samples[-1]{errors} / $minutes * 30, '>', 1e4, 'and ten thousand errors');
 cmp_ok(median('memory', @last) / median('memory', @middle), '<', 1.1, 'memory');
 cmp_ok(median('disk', @last) / median('disk', @middle), '<', 1.25, 'disk');
 cmp_ok(median('rate', @last) / median('rate', @middle), '>', 0.8, 'throughput');

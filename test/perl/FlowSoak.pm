@@ -59,8 +59,12 @@ sub run_minute
 	);
 	my %sample = (rate => int($burst / (_cpu_seconds() - $began)));
 
+	# The load's own tables must not grow.
 	@sample{qw(disk epochs errors)} = split /\|/, sql(<<~'SQL');
 		TRUNCATE clicks;
+		CREATE TABLE new_clock AS TABLE clock;
+		DROP TABLE clock;
+		ALTER TABLE new_clock RENAME TO clock;
 		TRUNCATE copies;
 		TRUNCATE sessions;
 		DELETE FROM flow.dead_letters;
