@@ -68,6 +68,29 @@ DO $$ BEGIN LOCK mine IN SHARE MODE; END $$;
 DO $$ BEGIN LOCK flow.pipelines; END $$;
 DROP VIEW mine;
 
+-- Capture takes no rows from a table that flow has not put it on.
+RESET ROLE;
+SELECT tgname AS capture FROM pg_trigger WHERE tgrelid = 'cards'::regclass \gset
+SET ROLE regress_flow_monitor;
+CREATE TABLE forged (LIKE pg_catalog.pg_am);
+CREATE TRIGGER :"capture" AFTER INSERT ON forged FOR EACH ROW EXECUTE FUNCTION flow.capture();
+\set VERBOSITY sqlstate
+INSERT INTO forged SELECT * FROM pg_am;
+\set VERBOSITY default
+DROP TABLE forged;
+
+-- The caller's search path redirects nothing that runs with more rights.
+SET ROLE regress_flow_owner;
+CREATE FUNCTION trap(text, text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RAISE 'trapped as %', current_user; END $$;
+CREATE OPERATOR = (FUNCTION = trap, LEFTARG = text, RIGHTARG = text);
+CREATE TEMP TABLE pg_class ();
+SET search_path = pg_temp, app, pg_catalog;
+SELECT flow.add_throttler('p', 't', rate => 1), flow.remove('p', 't'), flow.pipeline_state('p');
+ALTER TABLE cards ADD holder text;
+SET search_path = app;
+DROP TABLE pg_temp.pg_class;
+DROP FUNCTION trap CASCADE;
+
 -- A role that owns a pipeline cannot be dropped, even if it has nothing else.
 RESET ROLE;
 CREATE ROLE regress_flow_idle IN ROLE regress_flow_owner;

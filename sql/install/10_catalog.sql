@@ -165,6 +165,7 @@ CREATE TABLE flow.dead_letter (
     failed_at timestamptz NOT NULL,
     message_id text NOT NULL,
     fields jsonb NOT NULL,  -- each column's text
+    row_type regtype NOT NULL,  -- 0 with no message
     arrival timestamptz NOT NULL,
     redriving boolean NOT NULL
 );

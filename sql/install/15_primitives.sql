@@ -30,7 +30,8 @@ CREATE FUNCTION flow.open_small_sources(pipeline int) RETURNS void
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_open_small_sources';
 
 CREATE FUNCTION flow.expression_type(owner regrole, path text, row_type regtype, expression text,
-                                     OUT type regtype, OUT typmod int, OUT collation_id regcollation)
+                                     OUT type regtype, OUT typmod int, OUT collation_id regcollation,
+                                     OUT may_vary boolean)
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_expression_type';
 CREATE FUNCTION flow.query_columns(owner regrole, path text, query text)
     RETURNS TABLE (name name, type regtype, typmod int, collation_id regcollation)

@@ -166,8 +166,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     hint text;
 BEGIN
-    SELECT * INTO type, typmod, collation_id
-    FROM flow.expression_type(p.owner, flow.search_path(part), row_type, expression);
+    SELECT e.type, e.typmod, e.collation_id INTO type, typmod, collation_id
+    FROM flow.expression_type(p.owner, flow.search_path(part), row_type, expression) e;
 EXCEPTION WHEN OTHERS THEN
     GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
     PERFORM flow.fail(format('in %s, %s', what, SQLERRM), hint, SQLSTATE);

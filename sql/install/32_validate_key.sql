@@ -111,3 +111,15 @@ BEGIN
     END LOOP;
     RETURN coalesce(key, own_key);
 END $$;
+
+-- Each partition computes a message's key for itself.  If that could fail for one and not for another,
+-- each might leave the message to the other.
+CREATE FUNCTION flow.needs_one_partition(p flow.pipeline_status, computation jsonb, inputs jsonb)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN flow.sets_aside(computation) IS NOT NULL AND EXISTS (
+        SELECT FROM jsonb_array_elements(inputs) i, jsonb_array_elements_text(i -> 'group_by') expression,
+               flow.expression_type(p.owner, flow.search_path(computation), (i ->> 'row_type')::regtype,
+                                    expression)
+        WHERE may_vary);
+END $$;

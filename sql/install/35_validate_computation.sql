@@ -259,6 +259,7 @@ DECLARE
     timers jsonb;
     ports text[];
     one_key boolean;
+    key_may_vary boolean;
 BEGIN
     PERFORM flow.check_computation_options(computation);
     IF computation ? 'state' THEN
@@ -267,6 +268,7 @@ BEGIN
     compiled := flow.compile_inputs(p, name, state, whole);
     timers := flow.compile_timers(p, name, state, whole);
     one_key := compiled.key = '[]' AND (state IS NOT NULL OR timers <> '[]');
+    key_may_vary := flow.needs_one_partition(p, computation, compiled.inputs);
 
     -- The streams that may emit.
     ports := ARRAY(SELECT stream FROM flow.inputs_of(p.spec, name)
@@ -281,6 +283,9 @@ BEGIN
     ELSIF p.spec -> 'sources' ? name AND compiled.key = '[]' AND (computation -> 'partitions')::int > 1 THEN
         PERFORM flow.fail('with no partition_by its rows have one order, and so one partition',
                           'Give partition_by, or leave "partitions" out.');
+    ELSIF key_may_vary AND (computation -> 'partitions')::int > 1 THEN
+        PERFORM flow.fail('with dead letters, and a key that is not immutable, it has one partition',
+                          'Declare the key''s functions IMMUTABLE if they are, or leave "partitions" out.');
     ELSIF computation ? 'on_visit' AND compiled.inputs @> '[{"stream": "visits"}]' THEN
         PERFORM flow.fail('its visits and an input are both named "visits"', 'Rename that stream.',
                           'duplicate_object');
@@ -317,6 +322,7 @@ BEGIN
                         || jsonb_build_object('at_least_once',
                                               computation ->> 'processing_mode' = 'at_least_once'),
             'partitions', coalesce((computation -> 'partitions')::int,
-                                   CASE WHEN compiled.key = '[]' OR p.spec -> 'sources' ? name THEN 1 END,
+                                   CASE WHEN compiled.key = '[]' OR p.spec -> 'sources' ? name OR key_may_vary
+                                        THEN 1 END,
                                    (p.spec -> 'workers')::int)));
 END $$;

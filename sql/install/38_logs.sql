@@ -119,7 +119,6 @@ BEGIN
     EXECUTE format('UPDATE %s SET "#time_column" = $2 WHERE "#time_column" = $1', flow.log_name(source))
         USING old_name, new_name;
     UPDATE flow.slicing SET columns = array_replace(columns, old_name, new_name) WHERE log = source;
-    PERFORM flow.rename_in_letters(pipeline, name, old_name, new_name) FROM flow.part WHERE id = source;
 END $$;
 
 -- Does the source have rows that a reader has yet to get?

@@ -70,7 +70,7 @@ BEGIN
     FROM jsonb_each(flow.expand(p.spec) -> 'computations')
     WHERE clear_state AND to_regclass(value ->> 'state') IS NOT NULL;
 
-    PERFORM flow.warn_of_filled_sinks(p);
+    PERFORM flow.warn_of_filled_sinks(p), flow.call_off_redrive(p);
     PERFORM flow.watch_ddl(p.id);
     PERFORM flow.enter_state(p.id, 'unknown');
 END $$;

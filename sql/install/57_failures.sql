@@ -40,15 +40,6 @@ BEGIN
     RETURN coalesce(so_far, 0);
 END $$;
 
--- As flow_task_skip() in src/run/task.c.
-CREATE FUNCTION flow.set_skip(job_part int, job_partition int, message_id text, error text) RETURNS void
-BEGIN ATOMIC
-    UPDATE flow.job
-    SET skip = CASE WHEN error IS NULL THEN nullif(skip - message_id, '{}')
-                    ELSE coalesce(skip, '{}') || jsonb_build_object(message_id, coalesce(nullif(error, ''), ' ')) END
-    WHERE part = job_part AND partition = job_partition;
-END;
-
 CREATE FUNCTION flow.skip(p flow.pipeline_status, computation text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     blocked flow.failure;
@@ -66,9 +57,11 @@ BEGIN
                       AND EXISTS (SELECT FROM flow.job WHERE part = blocked.part AND skip ? blocked.message_id);
 
         -- A message with no key blocks every partition.  One makes its dead letter.
-        UPDATE flow.job SET skip = coalesce(skip, '{}') || jsonb_build_object(blocked.message_id, '')
-        WHERE part = blocked.part AND blocked.unkeyed;
-        PERFORM flow.set_skip(blocked.part, blocked.partition, blocked.message_id, blocked.error);
+        UPDATE flow.job
+        SET skip = coalesce(skip, '{}') || jsonb_build_object(
+            blocked.message_id,
+            CASE WHEN partition = blocked.partition THEN coalesce(nullif(blocked.error, ''), ' ') ELSE '' END)
+        WHERE part = blocked.part AND (partition = blocked.partition OR blocked.unkeyed);
     END LOOP;
     IF NOT FOUND THEN
         PERFORM flow.fail(format('no message blocks computation "%s" of pipeline "%s"', computation, p.name),
@@ -122,12 +115,25 @@ BEGIN
     RETURN marked;
 END $$;
 
--- A letter is read back by its columns' names.
-CREATE FUNCTION flow.rename_in_letters(pipeline_id int, stream_name text, old_name text, new_name text)
-RETURNS void
+-- A letter is read back by its columns' names.  Give the name of one that was dropped, or a new name.
+CREATE FUNCTION flow.follow_in_letters(rows regclass, old_name text, new_name text) RETURNS void
 BEGIN ATOMIC
-    UPDATE flow.dead_letter
-    SET fields = (fields - old_name) || jsonb_build_object(new_name, fields -> old_name),
-        message = (message - old_name) || jsonb_build_object(new_name, message -> old_name)
-    WHERE pipeline = pipeline_id AND stream = stream_name AND message ? old_name;
+    UPDATE flow.dead_letter d
+    SET (fields, message) = (
+        SELECT coalesce(jsonb_object_agg(CASE WHEN is_lost THEN new_name ELSE key END, value), '{}'),
+               coalesce(jsonb_object_agg(CASE WHEN is_lost THEN new_name ELSE key END, d.message -> key), '{}')
+        FROM jsonb_each(d.fields),
+             coalesce(key = old_name, key <> ALL ((SELECT flow.column_names(rows))::text[])) is_lost
+        WHERE NOT is_lost OR new_name IS NOT NULL)
+    WHERE row_type = flow.row_type_of(rows) AND EXISTS (SELECT FROM flow.uses WHERE relation = rows);
 END;
+
+-- After a reset the backfill brings their rows again.
+CREATE FUNCTION flow.call_off_redrive(p flow.pipeline_status) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE flow.dead_letter SET redriving = false WHERE pipeline = p.id AND redriving;
+    IF EXISTS (SELECT FROM flow.dead_letter WHERE pipeline = p.id) THEN
+        RAISE WARNING 'pipeline "%" has dead letters', p.name
+            USING HINT = 'Delete those whose rows the next start reads again, or a redrive would repeat them.';
+    END IF;
+END $$;

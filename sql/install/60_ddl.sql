@@ -67,6 +67,10 @@ BEGIN
         RETURN;
     END IF;
 
+    PERFORM flow.follow_in_letters(a.attrelid, NULL, a.attname)
+    FROM pg_event_trigger_ddl_commands() c JOIN pg_attribute a ON (a.attrelid, a.attnum) = (c.objid, c.objsubid)
+    WHERE c.classid = 'pg_class'::regclass;
+
     -- A change to a table concerns its parents and its partitions too.  A restored pipeline
     -- watches nothing until it is started, but captures once it has its triggers.
     SELECT p.name, f.* INTO refusal
@@ -128,6 +132,9 @@ BEGIN
         RAISE 'pipeline "%" needs trigger %', needed.name, needed.object_identity
             USING ERRCODE = 'dependent_objects_still_exist', HINT = 'flow.drop_pipeline() removes it.';
     END IF;
+
+    PERFORM flow.follow_in_letters(objid, address_names[3], NULL) FROM pg_event_trigger_dropped_objects()
+    WHERE classid = 'pg_class'::regclass AND objsubid > 0;
 
     -- The same command may add a column of that name, which must not get the old one's values.
     PERFORM flow.close_inbox(l.id), flow.drop_log_column(l.id, c.name)

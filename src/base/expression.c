@@ -7,8 +7,10 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "base/expression.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_type_d.h"
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
@@ -19,6 +21,7 @@
 #include "parser/parse_expr.h"
 #include "parser/parser.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 
 /* The index of a column, or -1. */
 int
@@ -123,6 +126,20 @@ flow_parse_expression(const char *text, TupleDesc desc)
 
 	free_parsestate(pstate);
 	return (Expr *) expr;
+}
+
+static bool
+is_users_and_mutable(Oid function, void *context)
+{
+	return function >= FirstUnpinnedObjectId && func_volatile(function) != PROVOLATILE_IMMUTABLE;
+}
+
+/* Does it call a user's function that may give another result for the same row? */
+bool
+flow_expression_may_vary(Node *expr, void *context)
+{
+	return expr != NULL && (check_functions_in_node(expr, is_users_and_mutable, NULL) ||
+							expression_tree_walker(expr, flow_expression_may_vary, NULL));
 }
 
 /* Adds the cast that an assignment to a column of that type would make. */

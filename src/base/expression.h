@@ -19,6 +19,7 @@ extern int flow_find_column(TupleDesc desc, const char *name);
 extern int flow_require_column(TupleDesc desc, const char *name);
 extern char *flow_column_names(TupleDesc desc);
 extern Expr *flow_parse_expression(const char *text, TupleDesc desc);
+extern bool flow_expression_may_vary(Node *expr, void *context);
 extern Expr *flow_assign_to(Expr *expr, Oid type, int32 typmod, const char *column);
 extern Expr *flow_parse_condition(const char *text, TupleDesc desc);
 

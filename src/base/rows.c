@@ -44,10 +44,11 @@ has_same_key(IndexScanDesc scan, IndexTuple other)
 
 	for (int i = desc->natts; i > 0; i--)
 	{
-		if (!datum_image_eq(index_getattr(scan->xs_itup, i, desc, &isnull),
-							index_getattr(other, i, desc, &isnull),
-							TupleDescAttr(desc, i - 1)->attbyval,
-							TupleDescAttr(desc, i - 1)->attlen))
+		Form_pg_attribute column = TupleDescAttr(desc, i - 1);
+		Datum left = index_getattr(scan->xs_itup, i, desc, &isnull);
+		Datum right = index_getattr(other, i, desc, &isnull);
+
+		if (!datum_image_eq(left, right, column->attbyval, column->attlen))
 			return false;
 	}
 	return true;

@@ -77,6 +77,8 @@ typedef struct FlowShared
 	pg_atomic_uint64 last_ticket;
 	FlowChannel channels[FLOW_SIGNAL_CHANNELS];
 
+	volatile bool disabled; /* flow.enabled is off, for those too busy to read it */
+
 	/* When the server started or, if later, a worker last died. */
 	pg_atomic_uint64 troubled_at;
 

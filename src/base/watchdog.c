@@ -11,6 +11,7 @@
 #include "base/signal.h"
 #include "base/watchdog.h"
 #include "miscadmin.h"
+#include "storage/proc.h"
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
@@ -31,6 +32,7 @@ static FlowListener wanted;
 /* The signal handler's own. */
 static volatile uint32 seen_step;
 static volatile int64 stuck_ms;
+static volatile int64 running_ms; /* of those, not waiting for a lock */
 static volatile int64 cancelled_ms;
 static volatile sig_atomic_t timed_out;
 
@@ -38,18 +40,20 @@ static void
 tick(void)
 {
 	bool in_worker = flow_my_slot >= 0;
-	bool is_wanted = in_worker && pg_atomic_read_u32(&wanted.channel->count) != wanted.seen;
+	bool is_wanted = in_worker && (pg_atomic_read_u32(&wanted.channel->count) != wanted.seen ||
+								   flow_shared->disabled);
 
 	if (flow_watchdog_step != seen_step)
 	{
 		seen_step = flow_watchdog_step;
-		stuck_ms = cancelled_ms = 0;
+		stuck_ms = running_ms = cancelled_ms = 0;
 		timed_out = false;
 		return;
 	}
 
 	stuck_ms += tick_ms;
-	timed_out = (seen_step & 1) != 0 && limit_ms > 0 && stuck_ms >= limit_ms;
+	running_ms += MyProc->waitLock == NULL ? tick_ms : 0;
+	timed_out = (seen_step & 1) != 0 && limit_ms > 0 && running_ms >= limit_ms;
 	if (!timed_out && !(is_wanted && stuck_ms >= PATIENCE_MS))
 		return;
 
@@ -71,7 +75,7 @@ flow_watchdog_start(int32 pipeline, int timeout_ms)
 	limit_ms = timeout_ms;
 	wanted = flow_listen(FLOW_SIGNAL_WANTED, pipeline);
 	seen_step = flow_watchdog_step = 0;
-	stuck_ms = cancelled_ms = 0;
+	stuck_ms = running_ms = cancelled_ms = 0;
 	timed_out = false;
 	enable_timeout_every(timer, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), tick_ms),
 						 tick_ms);
@@ -95,7 +99,7 @@ flow_watchdog_raise_timeout(void)
 
 	FlushErrorState();
 	error->sqlerrcode = ERRCODE_PROGRAM_LIMIT_EXCEEDED;
-	error->message = psprintf("a handler or sink ran for more than %d ms", limit_ms);
+	error->message = psprintf("a handler, trigger or expression ran for more than %d ms", limit_ms);
 	error->detail = NULL;
 	error->hint = pstrdup("Mend it, or raise handler_timeout with flow.configure().");
 	ReThrowError(error);

@@ -12,6 +12,7 @@
 #include "access/transam.h"
 #include "access/xact.h"
 #include "base/plan.h"
+#include "base/watchdog.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_class_d.h"
 #include "commands/trigger.h"
@@ -141,8 +142,10 @@ flow_epoch_end(const FlowEpoch *epoch, Snapshot snapshot)
 	ListCell *cell;
 
 	/* Before the commit would, so that they run with the pipeline's settings. */
+	flow_watchdog_enter();
 	if (!epoch->in_session)
 		AfterTriggerFireDeferred();
+	flow_watchdog_leave();
 
 	AcceptInvalidationMessages();
 	foreach(cell, used_functions)
@@ -180,6 +183,8 @@ flow_epoch_meet(FlowEpoch *epoch, const char *id)
 
 	if (error != NULL)
 		epoch->skipped = lappend(epoch->skipped, pstrdup(id));
+	else if (epoch->doomed != NULL && strcmp(id, epoch->doomed) == 0)
+		error = epoch->doomed_for;
 	else if (epoch->max_deliveries == 1)
 		epoch->culprit = pstrdup(id);
 	MemoryContextSwitchTo(caller);

@@ -37,8 +37,10 @@ typedef struct FlowEpoch
 	bool careful;					   /* each call gets a subtransaction, to fail alone */
 	bool parked;					   /* the next delivery crashes the server */
 	const Jsonb *skips;				   /* flow.job.skip, or NULL */
+	const char *doomed;				   /* the id of a delivery to set aside, or NULL, */
+	const char *doomed_for;			   /* and its error */
 	bool redriving;					   /* it delivers dead letters, and nothing else */
-	int64 redriven_to;				   /* the id of the last that it has passed */
+	int64 redriven_to;				   /* flow.job.redriven_to, or 0 */
 
 	bool progressed;		/* it wrote something */
 	TimestampTz wake_at;	/* FLOW_TIME_MAX for never */
@@ -50,6 +52,7 @@ typedef struct FlowEpoch
 	int64 deliveries; /* completed */
 	bool delivering;  /* the error came from the next one, not from a write */
 	bool sets_aside;  /* the part that was running wants its failures as dead letters */
+	bool may_drop;	  /* and the job's own message may be set aside for them */
 	bool timed_out;
 	char *culprit;		 /* the id of the delivery, if "max_deliveries" is 1, */
 	char *description;	 /* and it as JSON */

@@ -148,6 +148,13 @@ deliver_all(FlowJob *job, FlowEpoch *epoch)
 }
 
 static void
+store_redriven_to(const FlowJob *job, FlowArg letter)
+{
+	flow_rows_update("job_pkey", FLOW_INDEX_KEY(job->part, job->partition),
+					 FLOW_CHANGES({"redriven_to", letter}));
+}
+
+static void
 redrive_all(FlowJob *job, FlowEpoch *epoch)
 {
 	FlowOperator *op = job->op;
@@ -166,9 +173,19 @@ redrive_all(FlowJob *job, FlowEpoch *epoch)
 			op->drain(op);
 	} while (more && !op->full && epoch->deliveries < epoch->max_deliveries && !epoch->out_of_time);
 
-	flow_rows_update(
-		"job_pkey", FLOW_INDEX_KEY(job->part, job->partition),
-		FLOW_CHANGES({"redriven_to", {INT8OID, Int64GetDatum(epoch->redriven_to), !more}}));
+	store_redriven_to(job, flow_arg_int64(more ? epoch->redriven_to : FLOW_ALL_REDRIVEN));
+}
+
+/* flow.wait() goes by this.  Returns true if it wrote. */
+static bool
+end_redrive(const FlowJob *job, const FlowEpoch *epoch)
+{
+	TimestampTz clock;
+
+	if (epoch->redriven_to != FLOW_ALL_REDRIVEN || due_alarm(job, FLOW_STEP_NONE, &clock) >= 0)
+		return false;
+	store_redriven_to(job, (FlowArg){INT8OID, .isnull = true});
+	return true;
 }
 
 static FlowJobStatus
@@ -205,6 +222,7 @@ store_progress(FlowJob *job, FlowEpoch *epoch, bool done)
 						new_event_wait || new_clock_wait ||
 						status.watermark != job->stored.watermark ||
 						status.done != job->stored.done || status.held != job->stored.held;
+	epoch->progressed |= end_redrive(job, epoch);
 	for (int i = 0; i < job->reader->ninputs; i++)
 		epoch->progressed |= flow_input_store(job->reader->inputs[i]);
 	if (!epoch->progressed)
@@ -302,7 +320,7 @@ flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
 	op->flush(op);
 
 	/* An error at commit is no one part's. */
-	epoch->sets_aside |= job->sets_aside;
+	epoch->sets_aside = epoch->may_drop |= job->sets_aside;
 	flow_epoch_end(epoch, snapshot);
 	flow_role_leave(scope);
 

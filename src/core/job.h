@@ -11,6 +11,9 @@
 /* A job with a full output looks again this soon. */
 #define FLOW_STALL_US (50 * USECS_PER_SEC / 1000)
 
+/* The job has passed all letters, but the timers that they set may be due. */
+#define FLOW_ALL_REDRIVEN PG_INT64_MAX
+
 /* What flow.job stores besides counters. */
 typedef struct FlowJobStatus
 {

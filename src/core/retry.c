@@ -35,12 +35,26 @@ flow_retry_prepare(const FlowRetry *retry, FlowEpoch *epoch)
 	if (retry->suspects > 0)
 		limit = Max(retry->is_last ? retry->suspects - 1 : retry->suspects / 2, 1);
 	epoch->max_deliveries = Min(epoch->max_deliveries, limit);
+	epoch->doomed = retry->doomed;
+	epoch->doomed_for = retry->doomed_for;
 	epoch->careful = retry->careful_until != 0 && retry->careful_until > GetCurrentTimestamp();
+}
+
+static void
+pardon(FlowRetry *retry)
+{
+	if (retry->doomed == NULL)
+		return;
+	pfree(retry->doomed);
+	pfree(retry->doomed_for);
+	retry->doomed = retry->doomed_for = NULL;
 }
 
 void
 flow_retry_succeeded(FlowRetry *retry, const FlowEpoch *epoch, FlowOutcome outcome)
 {
+	if (epoch->deliveries > 0 || outcome == FLOW_IDLE)
+		pardon(retry);
 	if (retry->suspects == 0 && epoch->deliveries > 0)
 		retry->window = retry->window < LAST_WINDOW ? retry->window * 2 : 0;
 	retry->suspects = outcome == FLOW_MORE ? Max(retry->suspects - epoch->deliveries, 0) : 0;
@@ -50,13 +64,15 @@ flow_retry_succeeded(FlowRetry *retry, const FlowEpoch *epoch, FlowOutcome outco
 		retry->careful_until = GetCurrentTimestamp() + CAREFUL_US;
 }
 
-FlowNextTry
+/* Returns true if the error is to be reported, and the next attempt delayed. */
+bool
 flow_retry_failed(FlowRetry *retry, const FlowEpoch *epoch, const ErrorData *error)
 {
 	int64 suspects = epoch->deliveries + (epoch->delivering ? 1 : 0);
 	FlowFault fault = flow_fault_of(error);
 	bool sets_aside = fault == FLOW_FAULT_MESSAGE && epoch->sets_aside;
 
+	pardon(retry);
 	retry->transient = fault == FLOW_FAULT_PASSING;
 	if (!retry->transient && suspects > 0)
 	{
@@ -64,21 +80,24 @@ flow_retry_failed(FlowRetry *retry, const FlowEpoch *epoch, const ErrorData *err
 		{
 			retry->careful_until = GetCurrentTimestamp() + CAREFUL_US;
 			if (!epoch->careful)
-				return FLOW_TRY_AT_ONCE;
+				return false;
 		}
 
 		retry->suspects = suspects;
 		retry->is_last = epoch->delivering;
 		if (epoch->max_deliveries > 1)
-			return FLOW_TRY_AT_ONCE;
-		if (sets_aside && epoch->culprit != NULL)
+			return false;
+		if (sets_aside && epoch->may_drop && epoch->culprit != NULL)
 		{
+			retry->doomed = MemoryContextStrdup(retry->context, epoch->culprit);
+			retry->doomed_for =
+				MemoryContextStrdup(retry->context, error->message[0] ? error->message : " ");
 			retry->window = FIRST_WINDOW;
-			return FLOW_TRY_WITHOUT_CULPRIT;
+			return false;
 		}
 	}
 	retry->attempts++;
-	return FLOW_TRY_LATER;
+	return true;
 }
 
 /* In milliseconds. */

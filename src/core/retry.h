@@ -13,21 +13,19 @@ typedef struct FlowRetry
 	bool is_last;	/* it is the last of them */
 	int64 window;	/* the most deliveries, while epochs grow again; or 0 */
 	TimestampTz careful_until;
+
+	/* The next epoch goes without this delivery.  If it fails too, that was not to blame. */
+	char *doomed;
+	char *doomed_for;
+	MemoryContext context; /* for those */
+
 	bool transient;
 	int attempts; /* that have failed in a row, with nothing left to narrow */
 } FlowRetry;
 
-typedef enum FlowNextTry
-{
-	FLOW_TRY_AT_ONCE,
-	FLOW_TRY_WITHOUT_CULPRIT,
-	FLOW_TRY_LATER, /* and report the error */
-} FlowNextTry;
-
 extern void flow_retry_prepare(const FlowRetry *retry, FlowEpoch *epoch);
 extern void flow_retry_succeeded(FlowRetry *retry, const FlowEpoch *epoch, FlowOutcome outcome);
-extern FlowNextTry flow_retry_failed(FlowRetry *retry, const FlowEpoch *epoch,
-									 const ErrorData *error);
+extern bool flow_retry_failed(FlowRetry *retry, const FlowEpoch *epoch, const ErrorData *error);
 extern long flow_retry_delay(const FlowRetry *retry);
 
 #endif /* FLOW_RETRY_H */

@@ -8,12 +8,16 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "access/xact.h"
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/watchdog.h"
 #include "data/compute.h"
 #include "data/message.h"
 #include "miscadmin.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 
@@ -34,6 +38,7 @@ typedef struct Computation
 	TupleDesc row_desc;
 	int row; /* the next, or the one that failed */
 	int end;
+	bool is_prepared;
 } Computation;
 
 static void
@@ -49,6 +54,7 @@ compute_rows(void *arg)
 	ExprContext *econtext = GetPerTupleExprContext(estate);
 	TupleTableSlot *slot = MakeSingleTupleTableSlot(row_desc, &TTSOpsVirtual);
 
+	work->is_prepared = true;
 	econtext->ecxt_scantuple = slot;
 	MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
 	for (; work->row < work->end; work->row++)
@@ -62,7 +68,9 @@ compute_rows(void *arg)
 		flow_batch_get_row(batch, work->row, row_desc->natts, slot->tts_values, slot->tts_isnull);
 		ExecStoreVirtualTuple(slot);
 
+		flow_watchdog_enter();
 		value = ExecEvalExpr(state, econtext, &isnull);
+		flow_watchdog_leave();
 		if (column == NULL)
 			continue;
 		column->nulls[work->row] = isnull;
@@ -97,14 +105,36 @@ flow_compute(FlowBatch *batch, int column, Expr *expr, TupleDesc row_desc)
 			&(Computation){batch, &batch->columns[column], expr, row_desc, 0, batch->nrows});
 }
 
-/* Is it the row's values that are at fault, and not the server, or a dropped function? */
+/* For a column that was added after the rows were stored. */
+void
+flow_compute_default(FlowBatch *batch, TupleDesc row_desc, int column)
+{
+	Relation rel;
+	Node *expr;
+
+	if (TupleDescAttr(row_desc, column)->atthasmissing)
+	{
+		bool isnull;
+		Datum value = getmissingattr(row_desc, column + 1, &isnull);
+
+		flow_batch_fill(batch, column, value, isnull);
+		return;
+	}
+
+	rel = relation_open(get_typ_typrelid(row_desc->tdtypeid), AccessShareLock);
+	expr = build_column_default(rel, column + 1);
+	relation_close(rel, NoLock);
+	if (expr != NULL)
+		flow_compute(batch, column, (Expr *) expr, row_desc);
+}
+
+/* Not if a function, or a table that it reads, is missing: that would flag every row. */
 static bool
 is_fault_of_row(int sqlstate)
 {
-	int category = ERRCODE_TO_CATEGORY(sqlstate);
-
-	return category == ERRCODE_DATA_EXCEPTION ||
-		   category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION || category == ERRCODE_PLPGSQL_ERROR;
+	return sqlstate != ERRCODE_UNDEFINED_FUNCTION && sqlstate != ERRCODE_UNDEFINED_TABLE &&
+		   sqlstate != ERRCODE_UNDEFINED_COLUMN && sqlstate != ERRCODE_UNDEFINED_OBJECT &&
+		   sqlstate != ERRCODE_UNDEFINED_SCHEMA;
 }
 
 /* A row for which the expression fails gets a NULL, and "failed" in its flags. */
@@ -125,7 +155,8 @@ flow_compute_flagging(FlowBatch *batch, int column, Expr *expr, TupleDesc row_de
 	caller = MemoryContextSwitchTo(scratch);
 	while (work.row < work.end && (error = flow_try(compute_rows, &work)) != NULL)
 	{
-		if (!is_fault_of_row(error->sqlerrcode))
+		flow_watchdog_leave();
+		if (!work.is_prepared || !is_fault_of_row(error->sqlerrcode))
 			ReThrowError(error);
 		MemoryContextReset(scratch);
 

@@ -10,6 +10,7 @@
 #include "data/batch.h"
 
 extern void flow_compute(FlowBatch *batch, int column, Expr *expr, TupleDesc row_desc);
+extern void flow_compute_default(FlowBatch *batch, TupleDesc row_desc, int column);
 extern void flow_compute_flagging(FlowBatch *batch, int column, Expr *expr, TupleDesc row_desc,
 								  Datum *flags, int16 failed);
 extern void flow_compute_skipped(FlowBatch *batch, int flags_column, Expr *skip_if,

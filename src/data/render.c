@@ -14,6 +14,7 @@
 #include "data/render.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "utils/builtins.h"
 #include "utils/float.h"
 #include "utils/fmgroids.h"
 #include "utils/guc.h"
@@ -102,10 +103,13 @@ flow_row_to_fields(TupleDesc desc, const Datum *values, const bool *nulls)
 	return JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, NULL));
 }
 
-/* A column that has been added since reads as it does in the table's old rows. */
-void
+/* Returns the columns that have no field, and leaves those NULL. */
+Bitmapset *
 flow_fields_to_row(const Jsonb *fields, TupleDesc desc, Datum *values, bool *nulls)
 {
+	Bitmapset *missing = NULL;
+	uint32 nfound = 0;
+
 	for (int i = 0; i < desc->natts; i++)
 	{
 		Form_pg_attribute attr = TupleDescAttr(desc, i);
@@ -115,15 +119,31 @@ flow_fields_to_row(const Jsonb *fields, TupleDesc desc, Datum *values, bool *nul
 		Oid input;
 		Oid parameter;
 
+		values[i] = 0;
+		nulls[i] = field == NULL || field->type == jbvNull;
+		if (field == NULL && !attr->attisdropped)
+			missing = bms_add_member(missing, i);
 		if (field == NULL)
-		{
-			values[i] = getmissingattr(desc, i + 1, &nulls[i]);
 			continue;
-		}
-		nulls[i] = field->type == jbvNull;
+		nfound++;
 		getTypeInputInfo(attr->atttypid, &input, &parameter);
 		values[i] = OidInputFunctionCall(
 			input, nulls[i] ? NULL : pnstrdup(field->val.string.val, field->val.string.len),
 			parameter, attr->atttypmod);
 	}
+
+	if (nfound < JB_ROOT_COUNT(fields))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("the dead letter has a column that its stream or key now lacks"));
+	return missing;
+}
+
+/* A key's columns have the names of expressions, which may change.  These are their places. */
+TupleDesc
+flow_desc_by_place(TupleDesc desc)
+{
+	desc = CreateTupleDescCopy(desc);
+	for (int i = 0; i < desc->natts; i++)
+		namestrcpy(&TupleDescAttr(desc, i)->attname, psprintf("%d", i + 1));
+	return desc;
 }

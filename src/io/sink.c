@@ -285,10 +285,14 @@ sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 	MemoryContextDelete(scratch);
 }
 
+/* An upsert passes over a key's earlier rows, so in any epoch, or where that ends would matter. */
 static void
 sink_check(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 {
-	check_rows(&(SinkRows){(Sink *) writer, batch, first, count});
+	Sink *sink = (Sink *) writer;
+
+	if (sink->epoch->careful || !sink->appends)
+		check_rows(&(SinkRows){sink, batch, first, count});
 }
 
 static void

@@ -169,6 +169,7 @@ static pg_attribute_always_inline void
 attempt_call(FlowStage *stage, FlowCall *call, int nitems)
 {
 	FlowItem *items = call->items;
+	int first_row = stage->outputs->count;
 
 	for (int i = 0; i < nitems && items->entry != NULL; i++)
 		open_item(stage, &items[i]);
@@ -178,6 +179,8 @@ attempt_call(FlowStage *stage, FlowCall *call, int nitems)
 		flow_emit(call, NULL, call->port->row);
 	for (int i = 0; i < nitems && items->entry != NULL; i++)
 		close_item(stage, &items[i]);
+	if (unlikely(stage->outputs->count > first_row && flow_stage_sets_aside(stage)))
+		flow_outputs_check(stage->outputs, first_row);
 }
 
 static pg_attribute_always_inline void
@@ -191,22 +194,16 @@ finish_call(FlowStage *stage, FlowCall *call, int nitems)
 }
 
 static void
-attempt_and_check(void *arg)
+attempt_any_call(void *call)
 {
-	FlowCall *call = arg;
-	FlowStage *stage = call->stage;
-	int first_row = stage->outputs->count;
-
-	attempt_call(stage, call, call->nitems);
-	if (flow_stage_sets_aside(stage))
-		flow_outputs_check(stage->outputs, first_row);
+	attempt_call(((FlowCall *) call)->stage, call, ((FlowCall *) call)->nitems);
 }
 
 /* Returns the item that it has set aside, if any.  After any failure, "*succeeded" is false. */
 static pg_noinline FlowItem *
 call_carefully(FlowStage *stage, FlowCall *call, bool *succeeded)
 {
-	ErrorData *error = flow_call_try(call, attempt_and_check);
+	ErrorData *error = flow_call_try(call, attempt_any_call);
 	FlowItem *failed = call->nitems == 1 ? call->items : call->failed;
 
 	*succeeded = error == NULL;

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "base/settings.h"
+#include "base/watchdog.h"
 #include "ops/handler.h"
 #include "ops/stage.h"
 #include "store/guard.h"
@@ -77,7 +78,7 @@ operator_begin(FlowOperator *op, FlowEpoch *epoch, Snapshot snapshot)
 	flow_stage_begin(stage, epoch);
 	if (stage->visitor != NULL)
 		flow_visitor_begin(stage->visitor);
-	epoch->sets_aside = flow_stage_sets_aside(stage);
+	epoch->sets_aside = epoch->may_drop = flow_stage_sets_aside(stage);
 	op->full = false;
 	update_status(stage);
 }
@@ -297,7 +298,9 @@ flow_stage_flush(FlowStage *stage)
 		flow_visitor_flush(stage->visitor);
 
 	/* States first, as a sink's table may have a foreign key to them. */
+	flow_watchdog_enter();
 	flow_store_flush(stage->store);
+	flow_watchdog_leave();
 	flow_outputs_flush(stage->outputs);
 }
 

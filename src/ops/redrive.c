@@ -70,10 +70,12 @@ read_message(const Recall *recall, TupleDesc row_desc, TupleDesc desc)
 	FlowPlace place = flow_dead_letter_place(recall->letter);
 	Datum values[MaxHeapAttributeNumber];
 	bool nulls[MaxHeapAttributeNumber];
+	Bitmapset *added = flow_fields_to_row(recall->letter->fields, row_desc, values, nulls);
 
-	flow_fields_to_row(recall->letter->fields, row_desc, values, nulls);
 	for (int i = 0; i < row_desc->natts; i++)
 		flow_batch_fill(batch, i, values[i], nulls[i]);
+	for (int i = -1; (i = bms_next_member(added, i)) >= 0;)
+		flow_compute_default(batch, row_desc, i);
 
 	set_field(batch, FLOW_FIELD_EVENT_TIME, TimestampTzGetDatum(place.time));
 	set_field(batch, FLOW_FIELD_ARRIVAL, TimestampTzGetDatum(recall->letter->arrival));
@@ -116,8 +118,8 @@ read_key(const FlowStage *stage, const FlowDeadLetter *letter)
 	Datum *values = palloc(type->ncolumns * sizeof(Datum));
 	bool *nulls = palloc(type->ncolumns * sizeof(bool));
 
-	flow_fields_to_row(letter->fields, type->desc, values, nulls);
-	if (stage->state_desc != NULL && memchr(nulls, true, type->ncolumns) != NULL)
+	if (flow_fields_to_row(letter->fields, flow_desc_by_place(type->desc), values, nulls) != NULL ||
+		(stage->state_desc != NULL && memchr(nulls, true, type->ncolumns) != NULL))
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("the computation has another key now"));
 	return (FlowKey){values, nulls, flow_key_hash(type, values, nulls)};

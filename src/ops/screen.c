@@ -44,8 +44,8 @@ flow_stage_set_aside(FlowStage *stage, FlowItem *item, const char *error)
 		letter = (FlowDeadLetter){
 			.stream = call->port->name,
 			.message_id = flow_message_id(call),
-			.fields =
-				flow_row_to_fields(stage->key_type->desc, item->entry->values, item->entry->nulls),
+			.fields = flow_row_to_fields(flow_desc_by_place(stage->key_type->desc),
+										 item->entry->values, item->entry->nulls),
 			.event_time = message->event_time,
 			.arrival = item->system_time,
 		};
@@ -133,7 +133,8 @@ refuse(FlowStage *stage, void (*raise_error)(void *call), bool sets_aside)
 
 /*
  * Every partition stops at a message whose key is unknown, as it may turn out to
- * be its own.  If it is to be set aside, that is for the one that has its hash.
+ * be its own.  If it is to be set aside, that is for the one that has its hash;
+ * flow.needs_one_partition() has seen to it that all agree.
  */
 static void
 screen_unkeyed(FlowStage *stage, FlowPort *port, const FlowMessage *message)

@@ -39,8 +39,9 @@ flow_expression_type(PG_FUNCTION_ARGS)
 	Node *expr = (Node *) flow_parse_expression(text_to_cstring(PG_GETARG_TEXT_PP(3)),
 												lookup_rowtype_tupdesc_copy(PG_GETARG_OID(2), -1));
 	Datum values[] = {ObjectIdGetDatum(exprType(expr)), Int32GetDatum(exprTypmod(expr)),
-					  ObjectIdGetDatum(exprCollation(expr))};
-	bool nulls[] = {false, false, !OidIsValid(exprCollation(expr))};
+					  ObjectIdGetDatum(exprCollation(expr)),
+					  BoolGetDatum(flow_expression_may_vary(expr, NULL))};
+	bool nulls[] = {false, false, !OidIsValid(exprCollation(expr)), false};
 	TupleDesc desc;
 
 	flow_role_leave(scope);

@@ -384,6 +384,7 @@ flow_launcher_main(Datum arg)
 		if (flow_enabled && !was_enabled)
 			schedule_all();
 		was_enabled = flow_enabled;
+		flow_shared->disabled = !flow_enabled;
 
 		take_requests();
 		reap_processes();

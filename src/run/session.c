@@ -48,16 +48,8 @@ attempt_epoch(Attempt *attempt)
 	}
 
 	flow_task_discard(task);
-	switch (epoch->sets_aside ? flow_retry_failed(&task->retry, epoch, error) : FLOW_TRY_LATER)
-	{
-		case FLOW_TRY_AT_ONCE:
-			break;
-		case FLOW_TRY_WITHOUT_CULPRIT:
-			flow_task_skip(task, epoch->culprit, error->message);
-			break;
-		case FLOW_TRY_LATER:
-			ReThrowError(error);
-	}
+	if (!epoch->sets_aside || flow_retry_failed(&task->retry, epoch, error))
+		ReThrowError(error);
 	attempt->outcome = FLOW_MORE;
 }
 

@@ -55,7 +55,7 @@ flow_task_create(FlowTaskKind kind, const FlowPipeline *pipeline)
 	task->part = -pipeline->id;
 	task->partition = kind;
 	task->ordinal = kind == FLOW_TASK_KEEPER ? pipeline->workers - 1 : 0;
-	task->parent = CurrentMemoryContext;
+	task->parent = task->retry.context = CurrentMemoryContext;
 	return task;
 }
 
@@ -138,12 +138,13 @@ assemble(FlowTask *task, const FlowEpoch *epoch)
 	AtEOXact_GUC(false, guc_level);
 }
 
-/* Has the job set a delivery aside.  With no error, takes that back for one id or, with NULL, all. */
-void
-flow_task_skip(const FlowTask *task, const char *id, const char *error)
+/* With no id, all of them. */
+static void
+forget_skip(const FlowTask *task, const char *id)
 {
-	flow_sql("SELECT flow.set_skip($1, $2, $3, $4)", flow_arg_int32(task->part),
-			 flow_arg_int32(task->partition), flow_arg_text(id), flow_arg_text(error));
+	flow_sql(
+		"UPDATE flow.job SET skip = nullif(skip - $3, '{}') WHERE part = $1 AND partition = $2",
+		flow_arg_int32(task->part), flow_arg_int32(task->partition), flow_arg_text(id));
 }
 
 /* "status" is its row of flow.job. */
@@ -157,14 +158,14 @@ run_job(FlowTask *task, FlowEpoch *epoch, const FlowRecord *status)
 
 	epoch->skips = isnull ? NULL : DatumGetJsonbP(value);
 	epoch->redriven_to = DatumGetInt64(flow_record_get(status, "redriven_to", &isnull));
-	epoch->redriving = !isnull;
+	epoch->redriving = !isnull && epoch->redriven_to != FLOW_ALL_REDRIVEN;
 	epoch->careful |= epoch->redriving;
 	outcome = flow_job_epoch(task->job, epoch);
 
 	foreach(cell, epoch->skipped)
-		flow_task_skip(task, lfirst(cell), NULL);
+		forget_skip(task, lfirst(cell));
 	if (epoch->skips != NULL && outcome == FLOW_IDLE)
-		flow_task_skip(task, NULL, NULL);
+		forget_skip(task, NULL);
 	return outcome;
 }
 

@@ -46,7 +46,6 @@ extern List *flow_job_tasks(const FlowPipeline *pipeline);
 extern bool flow_task_take_lease(const FlowTask *task, bool wait);
 extern FlowOutcome flow_task_run(FlowTask *task, FlowEpoch *epoch);
 extern void flow_task_discard(FlowTask *task);
-extern void flow_task_skip(const FlowTask *task, const char *id, const char *error);
 extern char *flow_task_describe(const FlowTask *task);
 extern int flow_task_setting(const FlowTask *task, const char *name, int by_default);
 extern void flow_task_limit_epoch(const FlowTask *task, List *tasks, FlowEpoch *epoch);

@@ -279,38 +279,27 @@ run_in_transaction(FlowTask *task)
 static void
 record_failure(const FlowTask *task, const ErrorData *error)
 {
-	flow_sql("SELECT flow.record_failure($1, ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11::jsonb,"
-			 " $12, $13, $14, 1)::flow.failure)",
-			 flow_arg_int64(task->pipeline->version), flow_arg_int32(task->pipeline->id),
-			 flow_arg_int32(task->part), flow_arg_int32(task->partition), flow_arg_time(epoch.now),
-			 flow_arg_text(unpack_sql_state(error->sqlerrcode)), flow_arg_text(error->message),
-			 flow_arg_text(error->detail), flow_arg_text(error->hint),
-			 flow_arg_text(error->context ? error->context : ""), flow_arg_text(epoch.description),
-			 flow_arg_text(epoch.culprit), flow_arg_bool(epoch.unkeyed),
-			 flow_arg_bool(task->retry.transient));
-	flow_signal_at_commit(FLOW_SIGNAL_PROGRESS, task->pipeline->id);
-}
-
-static void
-store_failure(const FlowTask *task, const ErrorData *error, FlowNextTry next)
-{
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (flow_lock(FLOW_LOCK_PIPELINE, task->pipeline->id, 0, ShareLock, false) &&
 		OidIsValid(get_extension_oid("flow", true)))
-	{
-		if (next == FLOW_TRY_LATER)
-			record_failure(task, error);
-		else
-			flow_task_skip(task, epoch.culprit, error->message);
-	}
+		flow_sql("SELECT flow.record_failure($1, ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11::jsonb,"
+				 " $12, $13, $14, 1)::flow.failure)",
+				 flow_arg_int64(task->pipeline->version), flow_arg_int32(task->pipeline->id),
+				 flow_arg_int32(task->part), flow_arg_int32(task->partition),
+				 flow_arg_time(epoch.now), flow_arg_text(unpack_sql_state(error->sqlerrcode)),
+				 flow_arg_text(error->message), flow_arg_text(error->detail),
+				 flow_arg_text(error->hint), flow_arg_text(error->context ? error->context : ""),
+				 flow_arg_text(epoch.description), flow_arg_text(epoch.culprit),
+				 flow_arg_bool(epoch.unkeyed), flow_arg_bool(task->retry.transient));
+	flow_signal_at_commit(FLOW_SIGNAL_PROGRESS, task->pipeline->id);
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 }
 
-/* Ends the failed transaction, and logs the error if it is to be reported. */
+/* Ends the failed transaction, and logs the error if it is one to report. */
 static ErrorData *
-recover(FlowTask *task, FlowNextTry *next)
+recover(FlowTask *task, bool *report)
 {
 	ErrorData *error;
 
@@ -320,8 +309,8 @@ recover(FlowTask *task, FlowNextTry *next)
 
 	MemoryContextSwitchTo(epoch.notes);
 	error = CopyErrorData();
-	*next = flow_retry_failed(&task->retry, &epoch, error);
-	if (*next == FLOW_TRY_LATER)
+	*report = flow_retry_failed(&task->retry, &epoch, error);
+	if (*report)
 		EmitErrorReport();
 	FlushErrorState();
 	AbortOutOfAnyTransaction();
@@ -365,16 +354,15 @@ schedule(Duty *duty, FlowOutcome outcome)
 }
 
 static void
-handle_failure(Duty *duty, const ErrorData *error, FlowNextTry next)
+handle_failure(Duty *duty, const ErrorData *error, bool report)
 {
-	duty->wake_at =
-		next == FLOW_TRY_LATER ? after_ms(flow_retry_delay(&duty->task->retry)) : FLOW_TIME_MIN;
+	duty->wake_at = report ? after_ms(flow_retry_delay(&duty->task->retry)) : FLOW_TIME_MIN;
 
 	/* PL/pgSQL keeps a column's old type in its plans for as long as the process lives. */
 	if (error->sqlerrcode == ERRCODE_DATATYPE_MISMATCH && types_may_have_changed)
 		flow_slot_finish();
-	if (next != FLOW_TRY_AT_ONCE)
-		store_failure(duty->task, error, next);
+	if (report)
+		record_failure(duty->task, error);
 }
 
 static void
@@ -383,7 +371,7 @@ run_duty(Duty *duty)
 	FlowTask *task = duty->task;
 	volatile FlowOutcome outcome = FLOW_BLOCKED;
 	ErrorData *volatile error = NULL;
-	FlowNextTry next;
+	bool report = false;
 	MemoryContext notes = epoch.notes;
 
 	MemoryContextReset(notes);
@@ -401,14 +389,14 @@ run_duty(Duty *duty)
 	}
 	PG_CATCH();
 	{
-		error = recover(task, &next);
+		error = recover(task, &report);
 	}
 	PG_END_TRY();
 
 	reset_after_epoch();
 	flow_crash_end_attempt(&duty->crashes, task, &epoch, outcome);
 	if (error != NULL)
-		handle_failure(duty, error, next);
+		handle_failure(duty, error, report);
 	else
 		schedule(duty, outcome);
 	pgstat_report_activity(STATE_IDLE, NULL);

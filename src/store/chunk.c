@@ -17,7 +17,6 @@
 #include "data/convert.h"
 #include "data/pack.h"
 #include "funcapi.h"
-#include "rewrite/rewriteHandler.h"
 #include "store/log.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -191,29 +190,6 @@ flow_chunk_pack(const FlowLog *log, FlowChunk *chunk, const FlowBatch *batch, in
 		chunk->arrays[log->rest_column] = form_rest(log, &chunk->arrays[data_columns(log)]);
 }
 
-/* For a column that was added after the chunk was written. */
-static void
-fill_with_default(FlowBatch *batch, TupleDesc row_desc, int column)
-{
-	Relation rel;
-	Node *expr;
-
-	if (TupleDescAttr(row_desc, column)->atthasmissing)
-	{
-		bool isnull;
-		Datum value = getmissingattr(row_desc, column + 1, &isnull);
-
-		flow_batch_fill(batch, column, value, isnull);
-		return;
-	}
-
-	rel = relation_open(get_typ_typrelid(row_desc->tdtypeid), AccessShareLock);
-	expr = build_column_default(rel, column + 1);
-	relation_close(rel, NoLock);
-	if (expr != NULL)
-		flow_compute(batch, column, (Expr *) expr, row_desc);
-}
-
 /*
  * Sets the leading columns of a batch, made with the chunk's number of rows, for flow_batch_vector().
  * "stored_columns" is from flow_log_match_columns().  Defaults are users' code.
@@ -234,7 +210,7 @@ flow_chunk_unpack(const FlowLog *log, const FlowChunk *chunk, FlowBatch *batch, 
 	for (int i = 0; i < row_desc->natts; i++)
 	{
 		if (stored_columns[i] >= 0 && arrays[stored_columns[i]] == 0)
-			fill_with_default(batch, row_desc, i);
+			flow_compute_default(batch, row_desc, i);
 	}
 }
 

@@ -32,6 +32,7 @@ flow_dead_letter_of(const char *stream, const FlowBatch *messages, int row, Tupl
 						   place.path ? (int) VARSIZE_ANY_EXHDR(place.path) : 0),
 		.message = flow_row_to_any_jsonb(flow_batch_row_datum(messages, row, row_desc), row_desc),
 		.fields = flow_row_to_fields(row_desc, values, nulls),
+		.row_type = row_desc->tdtypeid,
 		.event_time = place.time,
 		.arrival = DatumGetTimestampTz(flow_field(messages, FLOW_FIELD_ARRIVAL)[row]),
 	};
@@ -54,6 +55,7 @@ flow_dead_letter_add(const FlowDeadLetter *letter)
 		TimestampTzGetDatum(GetCurrentTimestamp()),
 		CStringGetTextDatum(letter->message_id),
 		JsonbPGetDatum(letter->fields),
+		ObjectIdGetDatum(letter->row_type),
 		TimestampTzGetDatum(letter->arrival),
 		BoolGetDatum(false),
 	};

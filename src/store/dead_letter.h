@@ -20,6 +20,7 @@ typedef struct FlowDeadLetter
 	Jsonb *key;		/* NULL in a sink's */
 	Jsonb *message; /* NULL for a timer or visit */
 	Jsonb *fields;	/* of the message or, with none, of the key; see data/render.c */
+	Oid row_type;	/* of the message */
 	TimestampTz event_time;
 	TimestampTz arrival;
 	const char *error;

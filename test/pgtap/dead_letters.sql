@@ -143,6 +143,26 @@ SELECT is(rows_of($$ SELECT message -> 'id', substring(error FROM 'zero|key colu
 SELECT is(rows_of('TABLE audit'), '(4)', 'and the rest goes on');
 
 ROLLBACK TO fixture;
+SELECT use_and_set_aside('take'), flow.configure('p', '{"skip_if": "numnode(k::tsquery) > 5"}', 'c');
+INSERT INTO sales VALUES (1, 'a', 1, t(1)), (2, 'a & &', 1, t(2)), (3, 'b', 1, t(3));
+SELECT run();
+SELECT is(rows_of('TABLE audit'), '(1) (3)', 'a skip_if may fail with any kind of error');
+
+ROLLBACK TO fixture;
+CREATE FUNCTION look_up(k text) RETURNS text STABLE RETURN (SELECT min(note) FROM notes WHERE note = k);
+SELECT flow.add_computation('p', 'c', '{sales}', '{look_up(k)}', '{results}', state => 'totals', on_message => 'take',
+                            on_error => 'dead_letter'), run();
+SELECT is((SELECT partitions FROM flow.computations), 1, 'a key that may fail one moment and not the next has one partition');
+SELECT throws_like($$ SELECT flow.configure('p', '{"partitions": 2}', 'c') $$, '%not immutable%', 'and cannot have more');
+
+ROLLBACK TO fixture;
+CREATE TABLE latest (LIKE results, PRIMARY KEY (k), CHECK (v >= 0));
+SELECT use_and_set_aside('never_fails'), flow.add_sink('p', 'results', 'latest', 'upsert');
+INSERT INTO sales VALUES (1, 'a', -1, t(1)), (2, 'a', 1, t(2));
+SELECT run();
+SELECT is(rows_of('TABLE audit'), '(2)', 'an upsert refuses a row even if the next replaces it in the same epoch');
+
+ROLLBACK TO fixture;
 SELECT use('each_message', 'totals'), flow.configure('p', '{"on_error": "dead_letter"}', 'sales');
 INSERT INTO sales VALUES (1, 'a', 1, NULL), (2, 'a', 1, t(2));
 SELECT run();
@@ -188,6 +208,10 @@ SELECT throws_ok('SELECT run()', '22012', NULL, 'a fused stage does not take its
 SELECT flow.configure('p', '{"on_error": "dead_letter"}', 'invert'), run();
 SELECT bag_eq('TABLE inverses', 'SELECT id FROM sales WHERE v <> 0', 'it sets its own messages aside');
 SELECT bag_eq('TABLE totals', 'TABLE expected_totals', 'and its host is untouched');
+
+CREATE UNIQUE INDEX ON inverses ((id / 100)) WHERE id > 100;
+SELECT flow.configure('p', '{"on_error": "retry"}', 'c'), sell(101, 102);
+SELECT throws_ok('SELECT run()', '23505', NULL, 'it cannot set aside its host''s message');
 
 -- Sets that end in an error
 ROLLBACK TO fixture;

@@ -51,7 +51,9 @@ SELECT run(7);
 RESET DateStyle;
 RESET IntervalStyle;
 RESET extra_float_digits;
-ALTER TABLE odd DROP gone, ADD new int DEFAULT 5;
+ALTER TABLE odd DROP gone, ADD gone int, ADD new int DEFAULT 5;
+CREATE INDEX rewrites ON odd (day);
+CLUSTER odd USING rewrites;
 ALTER TABLE odd RENAME old_name TO new_name;
 CREATE TABLE seen (o odd, id text, arrived timestamptz);
 SELECT message_id FROM flow.dead_letters \gset
@@ -71,7 +73,7 @@ CREATE FUNCTION time_of(m timestamptz) RETURNS timestamptz STABLE RETURN CASE WH
 CREATE FUNCTION key_of(k text) RETURNS text STABLE RETURN k || 1 / (NOT is_broken() OR k = 'k0')::int;
 CREATE FUNCTION tell(m sales) RETURNS void RETURN note(flow.key() ->> 'key_of(k)', secs(flow.event_time())::text);
 SELECT flow.add_source('p', 'sales', from_table => 'sales', event_time => 'time_of(at)', out_of_orderness => '0');
-SELECT flow.add_computation('p', 'c', '{sales}', '{key_of(k)}', '{results}', on_message => 'tell', partitions => 4,
+SELECT flow.add_computation('p', 'c', '{sales}', '{key_of(k)}', '{results}', on_message => 'tell',
                             on_error => 'dead_letter'), sell(6, 7), run();
 DELETE FROM broken;
 SELECT flow.redrive('p'), run();
@@ -103,6 +105,12 @@ SELECT use(state => 'totals', partitions => 2), flow.add_sink('p', 'results', 'r
        flow.add_sink('p', 'copies', 'copies'), sell(1, 110), run();
 SELECT is(letters(), '(copy,10,0) (results_to_results,10,0)', 'a sink and a fused stage have letters of their own');
 ALTER TABLE results DROP CONSTRAINT picky;
+SAVEPOINT with_letters;
+ALTER TABLE results RENAME k TO shop;
+ALTER TABLE copies RENAME k TO shop;
+SELECT flow.redrive('p', 'results_to_results'), run();
+SELECT bag_eq('SELECT id, shop FROM results', 'SELECT id, k FROM sales', 'a stream with no log has its renames followed too');
+ROLLBACK TO with_letters;
 SELECT flow.redrive('p'), run();
 SELECT is(letters(), '(copy,10,0)', 'each gets its own');
 ALTER TABLE copies DROP CONSTRAINT picky;
@@ -110,6 +118,13 @@ SELECT flow.redrive('p', 'copy'), run();
 SELECT bag_eq('SELECT id FROM results UNION ALL SELECT id FROM copies', 'SELECT id FROM sales, generate_series(1, 2)',
               'and writes them once');
 SELECT bag_eq('TABLE totals', 'TABLE expected_totals', 'with no effect on the stage before');
+
+ROLLBACK TO fixture;
+SET LOCAL client_min_messages = error;
+SELECT use(state => 'totals'), sell(1, 30), run(), flow.redrive('p'), flow.reset_pipeline('p', true);
+DELETE FROM broken;
+SELECT run();
+SELECT bag_eq('TABLE totals', 'TABLE expected_totals', 'a reset calls a redrive off, as the backfill has the rows');
 
 ROLLBACK TO fixture;
 SELECT flow.add_source('p', 'sales', from_table => 'sales', finite => true), use(state => 'totals'), sell(1, 30), run();

@@ -81,4 +81,83 @@ scenario 'as an archive, with its tables loaded in reverse' => sub {
 	restore_and_resume(qw(pg_restore --exit-on-error), "--use-list=$dump.list", $dump);
 };
 
+sub await_trim
+{
+	my $log = sql("SELECT 'flow.log_' || id FROM flow.log");
+
+	add_clicks(10);
+	sql("CALL flow.wait('counts')");
+	return eventually("SELECT count(*) FROM $log", 1, 'the log is trimmed');
+}
+
+sub restore
+{
+	my @options = @_;
+
+	return command_ok(
+		[
+			qw(pg_restore --exit-on-error), '--dbname=' . $node->connstr('restored'),
+			@options, $dump
+		],
+		"pg_restore @options");
+}
+
+sub dump_with_backlog
+{
+	my @options = @_;
+
+	sql('DROP DATABASE IF EXISTS restored WITH (FORCE); CREATE DATABASE restored');
+	return command_ok(
+		[ qw(pg_dump --format=custom), @options, "--file=$dump", $node->connstr($ENV{PGDATABASE}) ],
+		'pg_dump');
+}
+
+scenario 'a log that is trimmed between the snapshot and the locks is dumped whole' => sub {
+	define_counts();
+	sql("SELECT flow.run_pipeline('counts')");
+	add_clicks(1000);
+	my $snapshot =
+	  open_session('BEGIN ISOLATION LEVEL REPEATABLE READ')
+	  ->query_safe('SELECT pg_export_snapshot()');
+
+	sql("SELECT flow.start_pipeline('counts')");
+	await_trim();
+	dump_with_backlog("--snapshot=$snapshot");
+	restore();
+
+	local $ENV{PGDATABASE} = 'restored';
+	sql("SELECT flow.start_pipeline('counts')");
+	counts_are_right('restored');
+};
+
+scenario "a dump's locks hold up neither trimming nor producers" => sub {
+	define_counts();
+	sql("SELECT flow.start_pipeline('counts')");
+	open_session(sql(<<~'SQL'));
+		SELECT 'BEGIN; LOCK clicks, counts, ' || string_agg(oid::regclass::text, ', ') || ' IN ACCESS SHARE MODE'
+		FROM pg_class WHERE relnamespace = 'flow'::regnamespace AND relkind = 'r'
+		SQL
+	await_trim();
+	counts_are_right('under the locks');
+};
+
+scenario 'a trigger that a restore of data has turned down is reported' => sub {
+	define_counts();
+	sql("SELECT flow.run_pipeline('counts')");
+	add_clicks(1000);
+	dump_with_backlog();
+	restore('--schema-only');
+	restore(qw(--data-only --disable-triggers));
+
+	local $ENV{PGDATABASE} = 'restored';
+	for my $table (qw(clicks counts))
+	{
+		my ($cure) = error_of("SELECT flow.start_pipeline('counts')") =~
+		  /with (ALTER TABLE public.$table .*)\./;
+		ok($cure, "the hint mends $table") and sql($cure);
+	}
+	sql("SELECT flow.start_pipeline('counts')");
+	counts_are_right('restored');
+};
+
 done_testing();

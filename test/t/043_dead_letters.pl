@@ -91,16 +91,51 @@ scenario "a careful epoch does not overflow its subtransactions' cache" => sub {
 		't', 'each has at most 64 that wrote');
 };
 
-scenario 'a lock timeout is retried' => sub {
+scenario 'a wait for a lock is retried, and is no timeout of the handler' => sub {
 	define_counts();
-	sql("CREATE TABLE gate (); ALTER DATABASE $ENV{PGDATABASE} SET lock_timeout = '50ms'");
+	sql('CREATE TABLE gate ()');
+	sql("ALTER DATABASE $ENV{PGDATABASE} SET $_")
+	  for 'lock_timeout = 700', 'flow.handler_timeout = 400';
 	handle_with('PERFORM 1 / (c.id - 3); LOCK gate');
 	sql($start);
 	my $holder = open_session('BEGIN; LOCK gate');
 	add_clicks(100);
-	await("SELECT count(*) > 0 FROM flow.errors WHERE sqlstate = '55P03' AND attempts > 2");
+	await("SELECT count(*) > 0 FROM flow.errors WHERE sqlstate = '55P03' AND attempts > 1");
 	$holder->query_safe('COMMIT');
 	only_these_are_set_aside('id = 3');
+};
+
+scenario 'an error at commit that is not of a message blames none' => sub {
+	define_counts(partitions => 1);
+	sql(<<~"SQL");
+		CREATE TABLE parents (id int PRIMARY KEY);
+		CREATE TABLE children (parent int REFERENCES parents DEFERRABLE INITIALLY DEFERRED);
+		CREATE FUNCTION add_child() RETURNS void LANGUAGE sql AS 'INSERT INTO children VALUES (1)';
+		SELECT flow.set_spec('counts', jsonb_set(flow.get_spec('counts'), '{computations, count, on_sync}', '"add_child"'));
+		$start
+		SQL
+	add_clicks(10);
+	like(error_of("CALL flow.wait('counts')"), qr/foreign key/, 'it fails');
+	sql('INSERT INTO parents VALUES (1)');
+	counts_are_right('mended');
+};
+
+scenario 'flow.wait covers the timers that a redrive makes due' => sub {
+	define_sessions();
+	sql(<<~'SQL');
+		CREATE OR REPLACE FUNCTION on_silence(INOUT s open_sessions) LANGUAGE plpgsql AS $$
+		BEGIN
+			PERFORM pg_sleep(0.2), flow.emit(s);
+			s := NULL;
+		END $$;
+		SELECT flow.start_pipeline('sessions'), flow.advance_watermark('sessions', 'clicks', '2021-01-01');
+		INSERT INTO clicks (user_id, at) VALUES (1, '2020-01-01');
+		CALL flow.wait('sessions');
+		SQL
+	is( sql("SELECT flow.redrive('sessions'); CALL flow.wait('sessions'); SELECT count(*) FROM sessions"
+		),
+		"1\n1",
+		'a late click ends its session');
 };
 
 scenario 'a handler that is dropped blames no message' => sub {

@@ -73,6 +73,27 @@ scenario 'a handler that loops can be cancelled and paused' => sub {
 	counts_are_right('mended');
 };
 
+scenario "a state's trigger that loops meets the timeout too" => sub {
+	start_with('NULL', '"handler_timeout": "300 ms"');
+	sql(<<~"SQL");
+		$wait;
+		CREATE FUNCTION spin() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN $loop; END';
+		CREATE TRIGGER spin AFTER UPDATE ON counts FOR EACH ROW EXECUTE FUNCTION spin();
+		SQL
+	add_clicks(1);
+	like(error_of($wait), qr/ran for more than 300 ms/, 'and says so');
+};
+
+scenario 'flow.enabled = off ends a handler that loops' => sub {
+	start_with($loop);
+	await_loop();
+	sql('ALTER SYSTEM SET flow.enabled = off; SELECT pg_reload_conf()');
+	eventually("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'flow worker'",
+		0, 'and its worker');
+	is(sql("SELECT count(*) FROM flow.errors WHERE error ~ 'more than'"), 0, 'before its timeout');
+	sql('ALTER SYSTEM RESET flow.enabled; SELECT pg_reload_conf()');
+};
+
 scenario 'a handler that ignores cancels cannot keep its pipeline' => sub {
 	start_with("LOOP BEGIN $loop; EXCEPTION WHEN query_canceled THEN NULL; END; END LOOP");
 	await_loop();
