@@ -464,6 +464,8 @@ write_states(FlowStore *store)
 	if (triggers != NULL && (triggers->trig_insert_before_row || triggers->trig_update_before_row ||
 							 triggers->trig_delete_before_row))
 		table->file = InvalidOid;
+	else if (store->key_type->ncolumns > 0 && !table->has_generated)
+		flow_table_keep_keys(writer);
 
 	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
 	dlist_foreach(iter, &store->dirty)

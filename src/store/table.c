@@ -186,6 +186,7 @@ flow_table_writer_begin(Oid relid, int64 rows)
 	estate->es_snapshot = RegisterSnapshot(GetTransactionSnapshot());
 
 	writer->rel = rel;
+	writer->kept_key = -1;
 	writer->estate = estate;
 	writer->target = makeNode(ResultRelInfo);
 	InitResultRelInfo(writer->target, rel, 1, NULL, 0);
@@ -303,6 +304,45 @@ flow_table_insert(FlowTableWriter *writer, ItemPointer tid, const Datum *values,
 	ResetPerTupleExprContext(writer->estate);
 }
 
+/* Promises that no update changes the primary key. */
+void
+flow_table_keep_keys(FlowTableWriter *writer)
+{
+	const ResultRelInfo *target = writer->target;
+
+	for (int i = 0; i < target->ri_NumIndices; i++)
+	{
+		if (target->ri_IndexRelationDescs[i]->rd_index->indisprimary)
+			writer->kept_key = i;
+	}
+}
+
+/*
+ * A new version of a row cannot be a duplicate of its key.  The index would visit each
+ * dead version to find that out, and under an old snapshot there is one for each epoch.
+ */
+static void
+update_row(FlowTableWriter *writer, TupleTableSlot *row)
+{
+	ResultRelInfo *target = writer->target;
+	IndexInfo *key = writer->kept_key < 0 ? NULL : target->ri_IndexRelationInfo[writer->kept_key];
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
+
+	if (key != NULL)
+		key->ii_ReadyForInserts = false;
+	ExecSimpleRelationUpdate(target, writer->estate, &writer->epq, writer->old_row, row);
+	if (key == NULL)
+		return;
+
+	key->ii_ReadyForInserts = true;
+	if (HeapTupleIsHeapOnly(ExecFetchSlotHeapTuple(row, false, NULL)))
+		return;
+	FormIndexDatum(key, row, writer->estate, values, nulls);
+	index_insert(target->ri_IndexRelationDescs[writer->kept_key], values, nulls, &row->tts_tid,
+				 writer->rel, UNIQUE_CHECK_NO, true, key);
+}
+
 /*
  * Inserts a row if "tid" is invalid.  Otherwise updates the row just fetched, or
  * deletes it if "values" is NULL.  Sets "tid" to where the row then is, for an
@@ -327,8 +367,7 @@ flow_table_write(FlowTableWriter *writer, ItemPointer tid, const Datum *values, 
 	{
 		store_row(row, values, nulls);
 		if (ItemPointerIsValid(tid))
-			ExecSimpleRelationUpdate(writer->target, writer->estate, &writer->epq, writer->old_row,
-									 row);
+			update_row(writer, row);
 		else
 			ExecSimpleRelationInsert(writer->target, writer->estate, row);
 	}

@@ -27,6 +27,7 @@ typedef struct FlowTableWriter
 	EPQState epq;
 	TupleTableSlot *old_row;
 	TupleTableSlot *new_row;
+	int kept_key; /* the index whose columns no update changes, or -1 */
 
 	/* New rows that wait to be inserted together, and where their ctids go. */
 	bool can_gather;
@@ -47,6 +48,7 @@ extern bool flow_probe_next(FlowIndexProbe *probe);
 extern void flow_probe_end(FlowIndexProbe *probe);
 
 extern FlowTableWriter *flow_table_writer_begin(Oid relid, int64 rows);
+extern void flow_table_keep_keys(FlowTableWriter *writer);
 extern TupleTableSlot *flow_table_fetch(FlowTableWriter *writer, ItemPointer tid);
 extern void flow_table_insert(FlowTableWriter *writer, ItemPointer tid, const Datum *values,
 							  const bool *nulls);

@@ -90,6 +90,20 @@ scenario 'rewrites' => sub {
 	all_is_right();
 };
 
+scenario "a state's indexes stay right under an old snapshot" => sub {
+	define_counts();
+	sql("CREATE INDEX ON counts (clicks) WHERE user_id = 1; SELECT flow.start_pipeline('counts')");
+	open_session('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT');
+	sql("INSERT INTO clicks (user_id) SELECT generate_series(1, 500); CALL flow.wait('counts');" x
+		  20);
+	counts_are_right('after twenty versions of each');
+	is(sql(<<~'SQL'), '500|10000', 'the primary key finds each once');
+		SET enable_seqscan = off;
+		SELECT count(*), sum(clicks) FROM generate_series(1, 500) user_id JOIN counts USING (user_id)
+		SQL
+	like(error_of('INSERT INTO counts VALUES (7)'), qr/duplicate key/, 'and is still unique');
+};
+
 scenario 'new columns' => sub {
 	start_under_load();
 	for my $table (qw(clicks counts copies))

@@ -18,7 +18,8 @@ my $subscriber = start_node('subscriber');
 sql('CREATE EXTENSION flow');
 define_counts();
 sql("SELECT flow.start_pipeline('counts')");
-sql("CREATE SUBSCRIPTION own CONNECTION '@{[ $publisher->connstr('postgres') ]}' PUBLICATION own");
+sql("CREATE SUBSCRIPTION own CONNECTION '@{[ $publisher->connstr ]} dbname=postgres' PUBLICATION own"
+);
 $subscriber->wait_for_subscription_sync($publisher, 'own');
 
 sub publish
