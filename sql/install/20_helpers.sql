@@ -104,7 +104,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     p flow.pipeline_status := flow.find_pipeline(caller, pipeline_name);
 BEGIN
-    PERFORM FROM flow.pipeline WHERE id = p.id FOR NO KEY UPDATE;
+    -- A row lock would do, but for an assertion that heap_update() fails after ROLLBACK TO.
+    UPDATE flow.pipeline SET until_idle = until_idle WHERE id = p.id;
     RETURN flow.find_pipeline(caller, pipeline_name);
 END $$;
 
