@@ -215,7 +215,8 @@ CREATE TABLE flow.attempt (
     part int,
     partition int,
     is_open boolean NOT NULL,
-    crashes int NOT NULL,
+    size int NOT NULL,  -- the most deliveries
+    crashes int NOT NULL,  -- with a size of 1
     PRIMARY KEY (pipeline, part, partition)
 );
 

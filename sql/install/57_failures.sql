@@ -20,24 +20,29 @@ BEGIN
     END LOOP;
 END $$;
 
--- For src/run/crash.c.  The event is begin, end or progress.  Returns the crashes so far.
+-- For src/run/crash.c.  The event is begin, end or progress.  An attempt that is found open has crashed,
+-- and the next is shorter.
 CREATE FUNCTION flow.mark_attempt(pipeline_id int, of_version bigint, task_part int, task_partition int,
-                                  event text)
-RETURNS int LANGUAGE plpgsql AS $$
+                                  event text, INOUT next_size int, OUT so_far int)
+LANGUAGE plpgsql AS $$
 DECLARE
-    so_far int;
+    mark flow.attempt;
 BEGIN
     IF event = 'progress' THEN
         DELETE FROM flow.attempt WHERE (pipeline, part, partition) = (pipeline_id, task_part, task_partition);
     ELSE
         INSERT INTO flow.attempt AS a
-        SELECT id, task_part, task_partition, event = 'begin', 0
+        SELECT id, task_part, task_partition, event = 'begin', next_size, 0
         FROM flow.pipeline WHERE id = pipeline_id AND version = of_version
         ON CONFLICT (pipeline, part, partition) DO UPDATE
-        SET is_open = excluded.is_open, crashes = a.crashes + (a.is_open AND excluded.is_open)::int
-        RETURNING crashes INTO so_far;
+        SET is_open = excluded.is_open,
+            size = CASE WHEN a.is_open AND excluded.is_open THEN greatest(a.size / 64, 1)
+                        ELSE least(a.size, next_size) END,
+            crashes = a.crashes + (a.is_open AND excluded.is_open AND a.size = 1)::int
+        RETURNING * INTO mark;
     END IF;
-    RETURN coalesce(so_far, 0);
+    next_size := coalesce(mark.size, next_size);
+    so_far := coalesce(mark.crashes, 0);
 END $$;
 
 CREATE FUNCTION flow.skip(p flow.pipeline_status, computation text) RETURNS void LANGUAGE plpgsql AS $$

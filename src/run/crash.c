@@ -6,8 +6,8 @@
  * cost too much.  So only after a restart or a worker's death does a task mark its
  * attempts in flow.attempt, for long enough to get back to where it was, in short
  * epochs.  If it then finds a mark that was never closed, it goes through that epoch
- * a delivery at a time.  When the marks pile up with no progress, it is parked: it
- * raises an error in place of the delivery.
+ * in much shorter ones.  When a single delivery has done so twice, the task is parked:
+ * it raises an error in place of that delivery.
  *
  * A crash ends all running attempts.  So that only one is blamed again and again,
  * suspects run one at a time.
@@ -23,12 +23,13 @@
 #include "utils/snapmgr.h"
 
 #define SHORT_EPOCH 4096
+#define SHRINK_BY 64 /* as flow.mark_attempt() does */
 
 /* In full epochs.  The caches are cold, so the way back is longer than the first time. */
 #define WATCHED_EPOCHS 3
 
 /* With one more, it is not a delivery that kills. */
-#define CRASHES_TO_PARK 3
+#define CRASHES_TO_PARK 2
 
 /* A pipeline's version is the time of its last change, in microseconds from 1970. */
 #define VERSION_OFFSET ((POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY)
@@ -51,11 +52,11 @@ flow_crash_note_deaths(FlowCrashWatch *watch, const FlowTask *task)
 	watch->troubled_at = troubled_at;
 }
 
-/* Returns the number of crashes before, or -1 if the task is not to be had now. */
-static int
-mark_attempt(const FlowTask *task, const char *event)
+/* Returns false if the task is not to be had now. */
+static bool
+mark_attempt(const FlowTask *task, const char *event, int *size, int *crashes)
 {
-	int crashes = -1;
+	FlowRecord *mark = NULL;
 
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
@@ -63,15 +64,19 @@ mark_attempt(const FlowTask *task, const char *event)
 	set_config_option("synchronous_commit", strcmp(event, "progress") == 0 ? "off" : "local",
 					  PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
 	if (flow_task_take_lease(task, false) && OidIsValid(flow_find_relation("attempt")))
-		crashes = flow_record_int32(
-			flow_sql_first("SELECT flow.mark_attempt($1, $2, $3, $4, $5) AS crashes",
-						   flow_arg_int32(task->pipeline->id),
-						   flow_arg_int64(task->pipeline->version), flow_arg_int32(task->part),
-						   flow_arg_int32(task->partition), flow_arg_text(event)),
-			"crashes");
+		mark = flow_sql_first("SELECT * FROM flow.mark_attempt($1, $2, $3, $4, $5, $6)",
+							  flow_arg_int32(task->pipeline->id),
+							  flow_arg_int64(task->pipeline->version), flow_arg_int32(task->part),
+							  flow_arg_int32(task->partition), flow_arg_text(event),
+							  flow_arg_int32(*size));
+	if (mark != NULL)
+	{
+		*size = flow_record_int32(mark, "next_size");
+		*crashes = flow_record_int32(mark, "so_far");
+	}
 	PopActiveSnapshot();
 	CommitTransactionCommand();
-	return crashes;
+	return mark != NULL;
 }
 
 static void
@@ -86,9 +91,10 @@ release_turn(FlowCrashWatch *watch)
 bool
 flow_crash_begin_attempt(FlowCrashWatch *watch, const FlowTask *task, FlowEpoch *epoch)
 {
+	int size = watch->suspects > 0 ? watch->size : SHORT_EPOCH;
 	int crashes;
 
-	if (watch->remaining_us <= 0 && watch->single_steps <= 0)
+	if (watch->remaining_us <= 0 && watch->suspects <= 0)
 		return true;
 	if (watch->is_marked)
 		return false;
@@ -101,23 +107,20 @@ flow_crash_begin_attempt(FlowCrashWatch *watch, const FlowTask *task, FlowEpoch 
 		return true;
 	}
 
-	if (watch->single_steps > 0)
+	if (watch->suspects > 0)
 	{
 		watch->has_turn = LockAcquire(&turn, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;
 		if (!watch->has_turn)
 			return false;
 	}
-	crashes = mark_attempt(task, "begin");
-	if (crashes < 0)
-		return false;
-	watch->is_marked = true;
-
-	if (crashes > 0)
-		watch->single_steps = SHORT_EPOCH;
-	if (crashes > 0 && !watch->has_turn)
+	watch->size = size;
+	watch->is_marked = mark_attempt(task, "begin", &watch->size, &crashes);
+	if (watch->size < size)
+		watch->suspects = (int64) watch->size * SHRINK_BY;
+	if (!watch->is_marked || (watch->suspects > 0 && !watch->has_turn))
 		return false;
 
-	epoch->max_deliveries = Min(epoch->max_deliveries, watch->has_turn ? 1 : SHORT_EPOCH);
+	epoch->max_deliveries = Min(epoch->max_deliveries, watch->size);
 	epoch->parked = crashes >= CRASHES_TO_PARK;
 	if (crashes > CRASHES_TO_PARK)
 		flow_epoch_raise_parked(epoch);
@@ -131,16 +134,18 @@ flow_crash_end_attempt(FlowCrashWatch *watch, const FlowTask *task, const FlowEp
 {
 	bool progressed = outcome == FLOW_IDLE ||
 					  (outcome == FLOW_MORE && (epoch->deliveries > 0 || epoch->progressed));
+	int crashes;
 
 	if (watch->is_marked)
-		watch->is_marked = mark_attempt(task, progressed ? "progress" : "end") < 0;
+		watch->is_marked =
+			!mark_attempt(task, progressed ? "progress" : "end", &watch->size, &crashes);
 	release_turn(watch);
 	watch->is_parked = epoch->parked && epoch->culprit != NULL && !progressed;
 
 	if (outcome == FLOW_IDLE)
-		watch->remaining_us = watch->single_steps = 0;
-	else if (progressed && watch->single_steps > 0)
-		watch->single_steps -= epoch->deliveries;
+		watch->remaining_us = watch->suspects = 0;
+	else if (progressed && watch->suspects > 0)
+		watch->suspects -= epoch->deliveries;
 	else if (progressed && watch->remaining_us > 0)
 		watch->remaining_us -= GetCurrentTimestamp() - epoch->now;
 }

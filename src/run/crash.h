@@ -11,7 +11,8 @@ typedef struct FlowCrashWatch
 {
 	TimestampTz troubled_at; /* the last death that it has heard of */
 	int64 remaining_us;		 /* of epochs to be watched */
-	int64 single_steps;		 /* deliveries that get an epoch each */
+	int64 suspects;			 /* so many of the next deliveries include the last crash */
+	int size;				 /* of the epochs that go through them */
 	bool is_marked;			 /* it has a mark to close */
 	bool has_turn;			 /* it is the one suspect that runs */
 	bool is_parked;			 /* at a delivery */

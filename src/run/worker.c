@@ -249,9 +249,8 @@ reset_after_epoch(void)
 }
 
 static FlowOutcome
-run_in_transaction(FlowTask *task)
+run_in_transaction(FlowTask *task, int duration)
 {
-	int duration = flow_task_setting(task, "max_epoch_duration", flow_max_epoch_duration);
 	FlowOutcome outcome;
 
 	set_for_epoch(task, duration);
@@ -373,19 +372,23 @@ run_duty(Duty *duty)
 	ErrorData *volatile error = NULL;
 	bool report = false;
 	MemoryContext notes = epoch.notes;
+	int duration;
 
+	/* Even reading a setting allocates. */
 	MemoryContextReset(notes);
+	MemoryContextSwitchTo(notes);
 	epoch = (FlowEpoch){
 		.now = GetCurrentTimestamp(),
 		.idle_advance = true,
 		.notes = notes,
 	};
 	flow_task_limit_epoch(task, tasks, &epoch);
+	duration = flow_task_setting(task, "max_epoch_duration", flow_max_epoch_duration);
 
 	PG_TRY();
 	{
 		if (flow_crash_begin_attempt(&duty->crashes, task, &epoch))
-			outcome = run_in_transaction(task);
+			outcome = run_in_transaction(task, duration);
 	}
 	PG_CATCH();
 	{

@@ -129,7 +129,10 @@ sub rest
 	my ($call, $state) = @_;
 
 	sql("SELECT flow.$call('sessions')");
-	sql("CALL flow.wait('sessions', '$state')") if random_between(0, 1);
+	if (random_between(0, 1) && error_of("CALL flow.wait('sessions', '$state')"))
+	{
+		die sql('TABLE flow.computations; TABLE flow.errors; TABLE flow.attempt; TABLE flow.job');
+	}
 	await_writes(random_between(1, 50));
 	return sql("SELECT flow.start_pipeline('sessions')");
 }
