@@ -72,7 +72,9 @@ install_server() {
 	?*) die "FLOW_UNDER cannot be $FLOW_UNDER." ;;
 	esac
 	if [[ ${tap[*]} == */upgrade.pl* ]]; then
-		export FLOW_NEW_POSTGRES=$sandbox/new
+		# From one source: pg_upgrade may not know the catalogs of a minor release that came after it.
+		export FLOW_OLD_POSTGRES=$sandbox/old FLOW_NEW_POSTGRES=$sandbox/new
+		install_conda_postgres 15 "$FLOW_OLD_POSTGRES"
 		install_conda_postgres 18 "$FLOW_NEW_POSTGRES"
 	fi
 	install_flow "${modules[@]}"

@@ -1,6 +1,6 @@
 # pg_upgrade carries working and paused pipelines, with their backlogs, timers and dead letters.
 #
-# FLOW_NEW_POSTGRES is the prefix of the newer installation, which has flow in it too.
+# FLOW_OLD_POSTGRES and FLOW_NEW_POSTGRES are the prefixes of two installations that have flow in them.
 
 use strict;
 use warnings FATAL => 'all';
@@ -10,6 +10,7 @@ use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
+local $ENV{PATH} = "$ENV{FLOW_OLD_POSTGRES}/bin:$ENV{PATH}";
 my $old = start_node('old');
 
 sql('CREATE EXTENSION flow');
