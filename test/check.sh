@@ -67,7 +67,7 @@ copy_inputs() {
 
 install_server() {
 	case ${FLOW_UNDER:-} in
-	sanitizers) export COPT='-fsanitize=address,undefined -fno-omit-frame-pointer -fno-lto' ;;
+	sanitizers) export COPT='-fsanitize=address,undefined -fno-omit-frame-pointer' ;;
 	assertions | discarded-caches | valgrind) use_asserting_postgres ;;
 	?*) die "FLOW_UNDER cannot be $FLOW_UNDER." ;;
 	esac
@@ -163,7 +163,7 @@ pgxs_tests=$(dirname "$(pg_config --pgxs)")/../test
 export PG_REGRESS=$pgxs_tests/regress/pg_regress
 
 ((${#regress[@]} + ${#pgtap[@]} == 0)) || start_server 'fsync = off' 'max_prepared_transactions = 10' \
-	"${TEMP_CONFIG:+include = '$TEMP_CONFIG'}"
+	"$(cat "${TEMP_CONFIG:-/dev/null}")"
 ((${#regress[@]} == 0)) || run_regress
 ((${#pgtap[@]} == 0)) || run_pgtap
 ((${#tap[@]} == 0)) || run_tap

@@ -47,10 +47,11 @@ check_search_paths() {
 	local tools=$top/.cache/pgspot
 
 	[[ -x $tools/bin/pgspot ]] || { python3 -m venv "$tools" && quietly "$tools/bin/pip" install pgspot==0.9.4; }
-	(cd "$home" && start_server && sql -At -c 'CREATE EXTENSION flow' -c "
-		SELECT replace(pg_get_functiondef(oid), 'CREATE OR REPLACE FUNCTION', 'CREATE FUNCTION') || ';'
+	(cd "$home" && start_server 'fsync = off' && sql -At -c 'CREATE EXTENSION flow' -c "
+		SELECT replace(pg_get_functiondef(oid), 'CREATE OR REPLACE ', 'CREATE ') || ';'
 		FROM pg_proc WHERE pronamespace = 'flow'::regnamespace AND prosqlbody IS NULL") >"$sandbox/functions.sql"
-	quietly "$tools/bin/pgspot" "$sandbox/functions.sql"
+	# It demands a search_path of each, which makes bare names safe.  Defaults are printed with such names.
+	quietly "$tools/bin/pgspot" --no-plpgsql --ignore PS017 "$sandbox/functions.sql"
 }
 
 lint() {

@@ -58,6 +58,7 @@ install_conda_postgres() {
 	# It was built with another compiler and C library than the machine's.
 	sed -i '/define HAVE_XLOCALE_H/d' "$2/include/pg_config.h" "$2/include/server/pg_config.h"
 	sed -i 's/-Wmissing-variable-declarations//' "$2/lib/pgxs/src/Makefile.global"
+	# shellcheck disable=SC2034 # build() reads it.
 	local build_cache=${top}/.cache/build-conda-$1
 	PG_CONFIG=$2/bin/pg_config build . CC=cc
 }

@@ -92,7 +92,9 @@ scenario 'memory is flat over many epochs and errors' => sub {
 	# Or plans would be cached only from their sixth use, which looks like growth.
 	sql("ALTER DATABASE $ENV{PGDATABASE} SET plan_cache_mode = force_generic_plan");
 	define_sessions(partitions => 1);
-	sql(q{SELECT flow.configure('sessions', '{"max_rows_per_epoch": 1, "max_epoch_duration": 900}')});
+	sql(<<~'SQL');
+		SELECT flow.configure('sessions', '{"max_rows_per_epoch": 1, "max_epoch_duration": 900}')
+		SQL
 	sql("SELECT flow.create_pipeline('sessions', workers => 1), flow.start_pipeline('sessions')");
 	sql($round);
 	my $before = memory_used();
