@@ -74,7 +74,9 @@ run_postgres_under() {
 }
 
 run_postgres_under_sanitizers() {
-	run_postgres_under env "LD_PRELOAD=$(cc -print-file-name=libasan.so)" \
+	# Starts ASan first.  From within p11-kit's constructor it would deadlock on glibc's locale lock.
+	cc -shared -fsanitize=address -Wl,-z,initfirst -x c /dev/null -o "$sandbox/first.so"
+	run_postgres_under env "LD_PRELOAD=$(cc -print-file-name=libasan.so):$sandbox/first.so" \
 		"ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:log_path=$home/finding" \
 		"UBSAN_OPTIONS=print_stacktrace=1:log_path=$home/finding"
 }
