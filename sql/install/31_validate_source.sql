@@ -152,8 +152,7 @@ BEGIN
     PERFORM flow.fail(format('column "%s" has a name that flow keeps for itself', name),
                       'Rename it, or read the table with a query that does.', 'reserved_name')
     FROM flow.columns(flow.relation_of(row_type))
-    WHERE name ~ '^#(position|rows?|spilled|arrivals?|time_column|event_times?|greatest|lag|watermarks?)$'
-       OR name ~ '^#(unread_from|flags|origins|paths|continues|idle|ended|slices|slicing|offsets|rest)$';
+    WHERE name IN (SELECT h.name FROM flow.log_header() h UNION ALL SELECT unnest('{#row, #rest}'::text[]));
     PERFORM flow.check_no_virtual_column(flow.relation_of(row_type));
     PERFORM flow.fail(format('column "%s" of type %s cannot be stored', c.name, c.type),
                       'Read the table with a query that casts it.', 'feature_not_supported')

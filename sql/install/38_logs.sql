@@ -3,36 +3,40 @@
 CREATE FUNCTION flow.log_name(source int) RETURNS text IMMUTABLE RETURN 'flow.log_' || source::text;
 CREATE FUNCTION flow.rest_name(source int) RETURNS text IMMUTABLE RETURN flow.log_name(source) || '_rest';
 
--- The columns are those of a FlowChunk, in the order that chunk.c expects.
+-- The leading columns: those of a FlowChunk, in the order that chunk.c expects.
+CREATE FUNCTION flow.log_header() RETURNS TABLE (name text, definition text) IMMUTABLE
+BEGIN ATOMIC
+    VALUES ('#position', 'bigint PRIMARY KEY'),
+           ('#rows', 'int NOT NULL'),
+           ('#spilled', 'bigint[]'),
+           ('#arrival', 'timestamptz NOT NULL'),
+           ('#arrivals', 'timestamptz[]'),
+           ('#time_column', 'text'),
+           ('#event_times', 'timestamptz[]'),
+           ('#greatest', 'timestamptz NOT NULL'),
+           ('#lag', 'bigint NOT NULL'),
+           ('#watermark', 'timestamptz NOT NULL'),
+           ('#watermarks', 'timestamptz[]'),
+           ('#unread_from', 'timestamptz'),
+           ('#flags', 'smallint[]'),
+           ('#origins', 'bigint[]'),
+           ('#paths', 'text[]'),
+           ('#continues', 'boolean NOT NULL'),
+           ('#idle', 'boolean NOT NULL'),
+           ('#ended', 'boolean NOT NULL'),
+           ('#slices', 'bigint[]'),
+           ('#slicing', 'int'),
+           ('#offsets', 'smallint[]');
+END;
+
+-- Arrays come compressed.
 CREATE FUNCTION flow.create_log(source int) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    EXECUTE format('CREATE TABLE %1$s (
-        "#position" bigint PRIMARY KEY,
-        "#rows" int NOT NULL,
-        "#spilled" bigint[],
-        "#arrival" timestamptz NOT NULL,
-        "#arrivals" timestamptz[],
-        "#time_column" text,
-        "#event_times" timestamptz[],
-        "#greatest" timestamptz NOT NULL,
-        "#lag" bigint NOT NULL,
-        "#watermark" timestamptz NOT NULL,
-        "#watermarks" timestamptz[],
-        "#unread_from" timestamptz,
-        "#flags" smallint[],
-        "#origins" bigint[],
-        "#paths" text[],
-        "#continues" boolean NOT NULL,
-        "#idle" boolean NOT NULL,
-        "#ended" boolean NOT NULL,
-        "#slices" bigint[],
-        "#slicing" int,
-        "#offsets" smallint[]);
-        ALTER TABLE %1$s ALTER "#arrivals" SET STORAGE EXTERNAL,
-            ALTER "#event_times" SET STORAGE EXTERNAL, ALTER "#watermarks" SET STORAGE EXTERNAL,
-            ALTER "#flags" SET STORAGE EXTERNAL, ALTER "#origins" SET STORAGE EXTERNAL,
-            ALTER "#paths" SET STORAGE EXTERNAL, ALTER "#offsets" SET STORAGE EXTERNAL',
-        flow.log_name(source));
+    EXECUTE (SELECT format('CREATE TABLE %1$s (%2$s); ALTER TABLE %1$s %3$s', flow.log_name(source),
+                           string_agg(format('%I %s', name, definition), ', '),
+                           string_agg(format('ALTER %I SET STORAGE EXTERNAL', name), ', ')
+                               FILTER (WHERE definition LIKE '%[]'))
+             FROM flow.log_header());
     PERFORM flow.restrict_table(flow.log_name(source));
 END $$;
 
@@ -43,7 +47,7 @@ BEGIN ATOMIC
     SELECT c.name, flow.base_type(nullif(t.typelem, 0)), t.typelem, r.in_rest
     FROM (VALUES (flow.log_name(source), false), (flow.rest_name(source), true)) r (relation, in_rest),
          flow.columns(to_regclass(r.relation)) c JOIN pg_type t ON t.oid = c.type
-    WHERE r.in_rest OR (c.num > 21 AND c.name <> '#rest');
+    WHERE r.in_rest OR c.name NOT IN (SELECT name FROM flow.log_header() UNION ALL SELECT '#rest');
 END;
 
 -- Arrays hold base types, as those of a domain would block its changes.  Arrays do not nest, so an
@@ -63,7 +67,8 @@ END $$;
 -- compressed.
 CREATE FUNCTION flow.add_log_columns(source int, rows regclass) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    room int := 21 + 300 - (SELECT relnatts FROM pg_class WHERE oid = flow.log_name(source)::regclass);
+    room int := (SELECT count(*) FROM flow.log_header()) + 300
+                - (SELECT relnatts FROM pg_class WHERE oid = flow.log_name(source)::regclass);
     additions text[];
     attributes text;
 BEGIN

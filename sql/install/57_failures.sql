@@ -23,7 +23,7 @@ END $$;
 -- For src/run/crash.c.  The event is begin, end or progress.  An attempt that is found open has crashed,
 -- and the next is shorter.
 CREATE FUNCTION flow.mark_attempt(pipeline_id int, of_version bigint, task_part int, task_partition int,
-                                  event text, INOUT next_size int, OUT so_far int)
+                                  event text, shrink_by int, INOUT next_size int, OUT so_far int)
 LANGUAGE plpgsql AS $$
 DECLARE
     mark flow.attempt;
@@ -36,7 +36,7 @@ BEGIN
         FROM flow.pipeline WHERE id = pipeline_id AND version = of_version
         ON CONFLICT (pipeline, part, partition) DO UPDATE
         SET is_open = excluded.is_open,
-            size = CASE WHEN a.is_open AND excluded.is_open THEN greatest(a.size / 64, 1)
+            size = CASE WHEN a.is_open AND excluded.is_open THEN greatest(a.size / shrink_by, 1)
                         ELSE least(a.size, next_size) END,
             crashes = a.crashes + (a.is_open AND excluded.is_open AND a.size = 1)::int
         RETURNING * INTO mark;

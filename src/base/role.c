@@ -84,3 +84,10 @@ flow_set_in_scope(const char *setting, const char *value)
 		set_config_option(setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 						  false);
 }
+
+/* As SET LOCAL. */
+void
+flow_set_for_transaction(const char *setting, const char *value)
+{
+	set_config_option(setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+}

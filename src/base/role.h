@@ -17,5 +17,6 @@ extern FlowRoleScope flow_role_enter_owner(Oid owner, const char *search_path);
 extern FlowRoleScope flow_role_enter_extension(void);
 extern void flow_role_leave(FlowRoleScope scope);
 extern void flow_set_in_scope(const char *setting, const char *value);
+extern void flow_set_for_transaction(const char *setting, const char *value);
 
 #endif /* FLOW_ROLE_H */

@@ -16,14 +16,14 @@
 
 #include "access/xact.h"
 #include "base/lock.h"
+#include "base/role.h"
 #include "base/settings.h"
 #include "base/shmem.h"
 #include "run/crash.h"
-#include "utils/guc.h"
 #include "utils/snapmgr.h"
 
 #define SHORT_EPOCH 4096
-#define SHRINK_BY 64 /* as flow.mark_attempt() does */
+#define SHRINK_BY 64
 
 /* In full epochs.  The caches are cold, so the way back is longer than the first time. */
 #define WATCHED_EPOCHS 3
@@ -61,14 +61,14 @@ mark_attempt(const FlowTask *task, const char *event, int *size, int *crashes)
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	/* An end that a crash loses would count as one more. */
-	set_config_option("synchronous_commit", strcmp(event, "progress") == 0 ? "off" : "local",
-					  PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+	flow_set_for_transaction("synchronous_commit",
+							 strcmp(event, "progress") == 0 ? "off" : "local");
 	if (flow_task_take_lease(task, false) && OidIsValid(flow_find_relation("attempt")))
-		mark = flow_sql_first("SELECT * FROM flow.mark_attempt($1, $2, $3, $4, $5, $6)",
+		mark = flow_sql_first("SELECT * FROM flow.mark_attempt($1, $2, $3, $4, $5, $6, $7)",
 							  flow_arg_int32(task->pipeline->id),
 							  flow_arg_int64(task->pipeline->version), flow_arg_int32(task->part),
 							  flow_arg_int32(task->partition), flow_arg_text(event),
-							  flow_arg_int32(*size));
+							  flow_arg_int32(SHRINK_BY), flow_arg_int32(*size));
 	if (mark != NULL)
 	{
 		*size = flow_record_int32(mark, "next_size");

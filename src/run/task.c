@@ -28,6 +28,9 @@
 /* The share of flow.cache_size that is for held messages. */
 #define HELD_FRACTION 4
 
+/* A job gets this much for states and timers even beyond the setting, or an epoch would hold one. */
+#define LEAST_CACHE ((Size) 48 * 1024)
+
 /* "record" is a row of flow.pipeline. */
 FlowPipeline *
 flow_pipeline_from_record(const FlowRecord *record)
@@ -342,5 +345,5 @@ flow_task_limit_epoch(const FlowTask *task, List *tasks, FlowEpoch *epoch)
 	if (task->kind != FLOW_TASK_JOB)
 		return;
 	epoch->held_limit = share_of_held(tasks, task, total / HELD_FRACTION);
-	epoch->cache_limit = make_room(tasks, task, total - total / HELD_FRACTION);
+	epoch->cache_limit = Max(make_room(tasks, task, total - total / HELD_FRACTION), LEAST_CACHE);
 }

@@ -218,12 +218,6 @@ take_roster(const FlowSlot *slot)
 		flow_slot_finish();
 }
 
-static void
-set_for_transaction(const char *setting, const char *value)
-{
-	set_config_option(setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
-}
-
 /*
  * Outside the transaction: while any setting is to be restored, PostgreSQL 15 goes
  * through them all at the end of each subtransaction.
@@ -260,7 +254,7 @@ run_in_transaction(FlowTask *task, int duration)
 
 	/* Losing an intake's commit loses nothing, and a job's commit flushes it before its own. */
 	if (task->kind == FLOW_TASK_INTAKE || flow_plan_bool(task->settings, "at_least_once"))
-		set_for_transaction("synchronous_commit", "off");
+		flow_set_for_transaction("synchronous_commit", "off");
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	enable_timeout_after(epoch_timeout, duration);
@@ -269,7 +263,7 @@ run_in_transaction(FlowTask *task, int duration)
 
 	/* Nor does losing that of a job which only passed over others' rows. */
 	if (task->kind == FLOW_TASK_JOB && epoch.deliveries == 0)
-		set_for_transaction("synchronous_commit", "off");
+		flow_set_for_transaction("synchronous_commit", "off");
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 	return outcome;

@@ -22,7 +22,7 @@
 #include "utils/rel.h"
 #include "utils/typcache.h"
 
-/* The leading columns, as flow.create_log() makes them.  One array per stream column follows. */
+/* The leading columns, as flow.log_header() lists them.  One array per stream column follows. */
 enum
 {
 	COL_POSITION,

@@ -48,6 +48,7 @@ FROM (VALUES (1, 'C', 'counts', counter('count_or_fail', $$on_error => 'dead_let
              (5, 'batches', 'checked', copier('pl_divide_batch', 'checked_reports')),
              (6, 'CHECK', 'checked', copier('pl_return', 'checked_reports')),
              (7, 'CHECK, by the sink', 'checked', copier('pl_return', 'checked_reports', 'dead_letter')),
+             (9, 'UNIQUE', 'uniques', copier('pl_return', 'unique_reports')),
              (8, 'UNIQUE, by the sink', 'uniques', copier('pl_return', 'unique_reports', 'dead_letter')))
          c (place, name, results, definition),
      (VALUES ('', 'events_good', 'per_key'), (', 1% bad', 'events_bad', 'per_good_key')) v (suffix, events, expected)

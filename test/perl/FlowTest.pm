@@ -20,7 +20,7 @@ our @EXPORT = qw(
   start_node use_node scenario seed random_between
   sql error_of await eventually same_rows open_session spawn finish
   start_writers await_writes stop_writers crash
-  define_counts define_sessions add_clicks counts_are_right sessions_are_right
+  define_counts define_sessions end_handler_with add_clicks counts_are_right sessions_are_right
 );
 
 my ($node, $seed, $writers, @sessions, @children);
@@ -302,6 +302,21 @@ sub define_counts
 			state => 'counts', on_message => 'count_click', outputs => '{copies}',
 			partitions => $options{partitions});
 		SELECT flow.add_sink('counts', 'copies', to_table => 'copies');
+		SQL
+}
+
+# Has the handler of "counts" run the statement after all its other effects.
+sub end_handler_with
+{
+	my ($statement) = @_;
+
+	return sql(<<~"SQL");
+		CREATE OR REPLACE FUNCTION count_click(c clicks, INOUT s counts) LANGUAGE plpgsql AS \$\$
+		BEGIN
+			s := (s.user_id, s.clicks + 1, s.id_sum + c.id);
+			PERFORM flow.emit(ROW(c.id, c.user_id, s.clicks));
+			$statement;
+		END \$\$;
 		SQL
 }
 

@@ -13,16 +13,7 @@ sub handle_with
 {
 	my ($statement) = @_;
 
-	return sql(<<~"SQL");
-		CREATE OR REPLACE FUNCTION count_click(c clicks, INOUT s counts) LANGUAGE plpgsql AS \$\$
-		BEGIN
-			s := (s.user_id, s.clicks + 1, s.id_sum + c.id);
-			PERFORM flow.emit(ROW(c.id, c.user_id, s.clicks));
-			IF c.id = 500 THEN
-				$statement;
-			END IF;
-		END \$\$;
-		SQL
+	return end_handler_with("IF c.id = 500 THEN $statement; END IF");
 }
 
 sub start_and_fail

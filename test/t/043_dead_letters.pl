@@ -12,21 +12,6 @@ my $start = <<~'SQL';
 	SELECT flow.configure('counts', '{"on_error": "dead_letter"}', 'count'), flow.start_pipeline('counts')
 	SQL
 
-# The handler runs the statement after all its other effects.
-sub handle_with
-{
-	my ($statement) = @_;
-
-	return sql(<<~"SQL");
-		CREATE OR REPLACE FUNCTION count_click(c clicks, INOUT s counts) LANGUAGE plpgsql AS \$\$
-		BEGIN
-			s := (s.user_id, s.clicks + 1, s.id_sum + c.id);
-			PERFORM flow.emit(ROW(c.id, c.user_id, s.clicks));
-			$statement;
-		END \$\$;
-		SQL
-}
-
 sub only_these_are_set_aside
 {
 	my ($bad) = @_;
@@ -45,7 +30,7 @@ sub only_these_are_set_aside
 
 scenario 'bad rows among crashes, and their redrive' => sub {
 	define_counts(partitions => 3);
-	handle_with('PERFORM 1 / (c.id % 50)');
+	end_handler_with('PERFORM 1 / (c.id % 50)');
 	sql($start);
 	for (1 .. 2)
 	{
@@ -56,7 +41,7 @@ scenario 'bad rows among crashes, and their redrive' => sub {
 	}
 	only_these_are_set_aside('id % 50 = 0');
 
-	handle_with('NULL');
+	end_handler_with('NULL');
 	sql("SELECT flow.redrive('counts')");
 	crash();
 	counts_are_right('after the redrive');
@@ -83,7 +68,7 @@ scenario 'an error at commit' => sub {
 scenario "a careful epoch does not overflow its subtransactions' cache" => sub {
 	define_counts(partitions => 1);
 	sql('CREATE TABLE audit (top xid8)');
-	handle_with('INSERT INTO audit SELECT pg_current_xact_id(); PERFORM 1 / (c.id % 50)');
+	end_handler_with('INSERT INTO audit SELECT pg_current_xact_id(); PERFORM 1 / (c.id % 50)');
 	sql($start);
 	add_clicks(1000);
 	only_these_are_set_aside('id % 50 = 0');
@@ -96,7 +81,7 @@ scenario 'a wait for a lock is retried, and is no timeout of the handler' => sub
 	sql('CREATE TABLE gate ()');
 	sql("ALTER DATABASE $ENV{PGDATABASE} SET $_")
 	  for 'lock_timeout = 700', 'flow.handler_timeout = 400';
-	handle_with('PERFORM 1 / (c.id - 3); LOCK gate');
+	end_handler_with('PERFORM 1 / (c.id - 3); LOCK gate');
 	sql($start);
 	my $holder = open_session('BEGIN; LOCK gate');
 	add_clicks(100);
@@ -145,7 +130,7 @@ scenario 'a handler that is dropped blames no message' => sub {
 	sql("CALL flow.wait('counts'); DROP FUNCTION count_click");
 	add_clicks(10);
 	like(error_of("CALL flow.wait('counts')"), qr/dropped|does not exist/, 'it fails');
-	handle_with('NULL');
+	end_handler_with('NULL');
 	counts_are_right('made again');
 };
 

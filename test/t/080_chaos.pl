@@ -151,7 +151,7 @@ my %faults = (
 		configure('partitions', random_between(1, 7), any_of(qw('sessionize' 'total' 'audit')));
 	},
 	workers => sub { configure('workers', random_between(1, 4), 'NULL') },
-	'cache size' => sub { configure('cache_size', any_of(512, 100_000), 'NULL') },
+	'cache size' => sub { configure('cache_size', any_of(64, 100_000), 'NULL') },
 	pause => sub { rest('pause_pipeline', 'paused') },
 	stop => sub { rest('stop_pipeline', 'stopped') },
 	redrive => sub { sql("SELECT flow.redrive('sessions')") },
