@@ -63,14 +63,21 @@ install_conda_postgres() {
 	PG_CONFIG=$2/bin/pg_config build . CC=cc
 }
 
+# wrap PROGRAM BEFORE AFTER: puts words around its name whenever it is run.
+wrap() {
+	mv "$1" "$1.bin"
+	printf '#!/bin/sh\nexec %s %s %s "$@"\n' "$2" "$1.bin" "$3" >"$1"
+	chmod 755 "$1"
+}
+
 # run_postgres_under COMMAND...: for the private installation.
 run_postgres_under() {
-	local program
+	local bindir
 
-	program=$(pg_config --bindir)/postgres
-	mv "$program" "$program.bin"
-	printf '#!/bin/sh\nexec %s %s "$@"\n' "$*" "$program.bin" >"$program"
-	chmod 755 "$program"
+	bindir=$(pg_config --bindir)
+	wrap "$bindir/postgres" "$*" ''
+	# Or a restart would run the server itself.
+	wrap "$bindir/pg_ctl" '' "-p $bindir/postgres"
 }
 
 run_postgres_under_sanitizers() {
