@@ -12,7 +12,7 @@ mapfile -t shell_files < <(find .ci/run test examples -name '*.sh' -o -path .ci/
 
 # Each layer may include only itself and those before it.
 check_layers() {
-	local later='base|data|store|core|ops|io|run|' layer forbidden status=0
+	local later='base|data|store|window|core|ops|io|run|' layer forbidden status=0
 
 	for layer in flow.h ${later//|/ }; do
 		later=${later#"$layer|"}

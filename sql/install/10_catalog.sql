@@ -70,8 +70,9 @@ CREATE TABLE flow.lane (
     PRIMARY KEY (log, partition)
 ) WITH (fillfactor = 50);
 
--- The parts with jobs that a source's rows reach, directly or not.
-CREATE TABLE flow.feeds (log int, part int, PRIMARY KEY (log, part));
+-- The parts with jobs that a source's rows reach, directly or not.  The allowed_lateness of windows
+-- on the way keeps their watermarks up to "delay" behind.
+CREATE TABLE flow.feeds (log int, part int, delay bigint NOT NULL, PRIMARY KEY (log, part));
 
 -- A partition: the keys whose hash is at least lower_key and less than upper_key.
 CREATE TABLE flow.job (
@@ -167,7 +168,8 @@ CREATE TABLE flow.dead_letter (
     fields jsonb NOT NULL,  -- each column's text
     row_type regtype NOT NULL,  -- 0 with no message
     arrival timestamptz NOT NULL,
-    redriving boolean NOT NULL
+    redriving boolean NOT NULL,
+    is_final boolean NOT NULL  -- of a window that has closed, so it cannot be redriven
 );
 
 CREATE TABLE flow.queue (relation regclass PRIMARY KEY, row_type regtype NOT NULL);

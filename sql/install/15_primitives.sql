@@ -34,8 +34,11 @@ CREATE FUNCTION flow.expression_type(owner regrole, path text, row_type regtype,
                                      OUT may_vary boolean)
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_expression_type';
 CREATE FUNCTION flow.query_columns(owner regrole, path text, query text)
-    RETURNS TABLE (name name, type regtype, typmod int, collation_id regcollation)
+    RETURNS TABLE (name text, type regtype, typmod int, collation_id regcollation)
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_query_columns';
+CREATE FUNCTION flow.window_columns(owner regrole, path text, row_type regtype, definition jsonb)
+    RETURNS TABLE (name text, type regtype, typmod int, collation_id regcollation, role text)
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_window_columns';
 CREATE FUNCTION flow.execute_as(owner regrole, path text, statement text) RETURNS bigint
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_execute_as';
 CREATE FUNCTION flow.check_rights(owner regrole, path text, relation regclass, rights text)

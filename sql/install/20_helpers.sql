@@ -28,6 +28,10 @@ BEGIN
             FROM jsonb_each(object) WHERE key = ANY (fields));
 END $$;
 
+-- An interval in a spec.
+CREATE FUNCTION flow.microseconds(part jsonb, field text) RETURNS bigint STABLE
+    RETURN extract(epoch FROM (part ->> field)::interval) * 1e6;
+
 -- Names for a hint.
 CREATE FUNCTION flow.list(names text[]) RETURNS text STABLE
     RETURN coalesce(nullif(array_to_string(names, ', '), ''), '(none)');
@@ -58,6 +62,10 @@ BEGIN ATOMIC
     WHERE a.attrelid = relation AND a.attnum > 0 AND NOT a.attisdropped
     ORDER BY a.attnum;
 END;
+
+-- A column's type, as CREATE would have it.
+CREATE FUNCTION flow.declaration(type regtype, typmod int, collation_id regcollation) RETURNS text STABLE
+    RETURN format_type(type, typmod) || coalesce(' COLLATE ' || nullif(collation_id::text, '"default"'), '');
 
 CREATE FUNCTION flow.column_names(relation regclass) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 BEGIN

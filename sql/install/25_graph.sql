@@ -48,14 +48,21 @@ CREATE FUNCTION flow.handler_of_source(name text, source jsonb) RETURNS jsonb IM
                'inputs', ARRAY[name], 'group_by', source -> 'partition_by', 'timers', 'event_time',
                'in_order', false, 'processing_mode', 'exactly_once'));
 
--- The spec as the validator reads it: with its settings applied, a computation for each
+CREATE FUNCTION flow.computation_of_window(name text, definition jsonb) RETURNS jsonb IMMUTABLE
+    RETURN flow.pick(definition, 'search_path', 'group_by', 'partitions', 'skip_if', 'on_error')
+        || flow.epoch_limits(definition)
+        || jsonb_build_object('inputs', ARRAY[definition ->> 'input'], 'outputs', ARRAY[name],
+                              'mode', 'transform', 'timers', 'event_time', 'in_order', false,
+                              'processing_mode', 'exactly_once');
+
+-- The spec as the validator reads it: with its settings applied, a computation for each window and
 -- source's handler, and the computations that write and read each stream.
 CREATE FUNCTION flow.expand(spec jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     section text;
 BEGIN
     spec := flow.configured(spec, flow.pick(spec -> 'settings', 'workers', 'parameters'));
-    FOREACH section IN ARRAY '{sources, computations, sinks, throttlers}'::text[] LOOP
+    FOREACH section IN ARRAY '{sources, computations, windows, sinks, throttlers}'::text[] LOOP
         spec := jsonb_set(spec, ARRAY[section], (
             SELECT coalesce(jsonb_object_agg(key, flow.configured(value, spec -> 'part_settings' -> key)),
                             '{}')
@@ -64,7 +71,9 @@ BEGIN
 
     spec := jsonb_set(spec, '{computations}', (spec -> 'computations') || (
         SELECT coalesce(jsonb_object_agg(key, flow.handler_of_source(key, value)), '{}')
-        FROM jsonb_each(spec -> 'sources') WHERE value ? 'on_message'));
+        FROM jsonb_each(spec -> 'sources') WHERE value ? 'on_message') || (
+        SELECT coalesce(jsonb_object_agg(key, flow.computation_of_window(key, value)), '{}')
+        FROM jsonb_each(spec -> 'windows')));
 
     RETURN spec || (
         WITH edge (role, stream, computation) AS (
@@ -129,7 +138,8 @@ BEGIN
                       WHERE depends_on ? t.stream AND coalesce(t.definition -> 'streams' ? i.stream, true)));
 END $$;
 
--- For each stream, the sources that it comes from and the longest way from one.
+-- For each stream, the sources that it comes from, the longest way from one, and how far windows
+-- on the way hold its watermark back.
 CREATE FUNCTION flow.trace_graph(p flow.pipeline_status) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     spec jsonb := p.spec;
@@ -150,6 +160,8 @@ BEGIN
         SELECT jsonb_object_agg(w.key, (
                    SELECT jsonb_build_object(
                        'depth', coalesce(max((graph -> parent -> 'depth')::int), 0) + 1,
+                       'delay', coalesce(max((graph -> parent -> 'delay')::bigint), 0)
+                                + coalesce(flow.microseconds(spec -> 'windows' -> w.key, 'allowed_lateness'), 0),
                        'origins', coalesce(jsonb_agg(DISTINCT origin) FILTER (WHERE origin IS NOT NULL),
                                            '[]'))
                    FROM jsonb_array_elements_text(w.value) parent

@@ -41,7 +41,7 @@ BEGIN
         PERFORM flow.fail(format('%s cannot be %s', argument, span),
                           format('Give an interval from %s to 1000 years.', at_least));
     END IF;
-    RETURN extract(epoch FROM span) * 1e6;
+    RETURN flow.microseconds(part, argument);
 END $$;
 
 -- A relation that a spec names, if workers can use it.
@@ -245,12 +245,15 @@ BEGIN
         WHEN 'source' THEN flow.compile_source(p, name, whole)
         WHEN 'stream' THEN flow.compile_stream(p, name, whole)
         WHEN 'throttler' THEN flow.compile_throttler(p.spec -> 'throttlers' -> name)
-        WHEN 'computation' THEN flow.compile_computation(p, name, whole)
+        WHEN 'computation' THEN CASE WHEN p.spec -> 'windows' ? name THEN flow.compile_window(p, name, whole)
+                                     ELSE flow.compile_computation(p, name, whole) END
         WHEN 'sink' THEN flow.compile_sink(p, name, whole) END;
 EXCEPTION WHEN OTHERS THEN
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
     IF kind = 'computation' AND p.spec -> 'sources' ? name THEN
         kind := 'source';
+    ELSIF kind = 'computation' AND p.spec -> 'windows' ? name THEN
+        kind := 'window';
     END IF;
     PERFORM flow.fail_in(p, kind, name, SQLERRM, concat_ws(' ', nullif(detail, ''), nullif(hint, '')), SQLSTATE);
 END $$;
@@ -268,7 +271,8 @@ BEGIN
                       'Add the computation, or take the name out with flow.remove().', 'undefined_object')
     FROM (VALUES ('inputs', 'an input'), ('timer_streams', 'a timer stream')) s (section, what),
          jsonb_object_keys(p.spec -> section) computation
-    WHERE NOT p.spec -> 'computations' ? computation OR p.spec -> 'sources' ? computation;
+    WHERE NOT p.spec -> 'computations' ? computation OR p.spec -> 'sources' ? computation
+       OR p.spec -> 'windows' ? computation;
     p.spec := p.spec || jsonb_build_object('graph', flow.trace_graph(p));
 
     FOREACH kind IN ARRAY '{throttler, source, stream, computation, sink}'::text[] LOOP

@@ -168,7 +168,7 @@ BEGIN
         END IF;
         CONTINUE WHEN row_type IS NULL;
         key := flow.match_key(p, computation, input.stream, input.group_by, key);
-        IF input.on_message IS NULL AND whole THEN
+        IF input.on_message IS NULL AND whole AND NOT p.spec -> 'windows' ? name THEN
             PERFORM flow.check_passthrough(p, computation, input.stream);
         END IF;
 
@@ -186,6 +186,12 @@ BEGIN
         key := flow.state_key(state, flow.primary_key(state), 'group_by');
     END IF;
 END $$;
+
+CREATE FUNCTION flow.name_timer_parts(name text, plans jsonb) RETURNS jsonb IMMUTABLE
+    RETURN to_jsonb(ARRAY(
+        SELECT plan || jsonb_build_object('computation', name,
+                                          'part', format('%s/%s', to_jsonb(name), plan -> 'name'))
+        FROM jsonb_array_elements(plans) plan));
 
 CREATE FUNCTION flow.compile_timers(p flow.pipeline_status, name text, state regclass, whole boolean)
 RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -232,10 +238,7 @@ BEGIN
         plans := plans || jsonb_build_object('name', 'state_ttl', 'clock', computation -> 'timers',
                                              'delay', flow.span(computation, 'state_ttl', '1 ms'));
     END IF;
-    RETURN to_jsonb(ARRAY(
-        SELECT plan || jsonb_build_object('computation', name,
-                                          'part', format('%s/%s', to_jsonb(name), plan -> 'name'))
-        FROM jsonb_array_elements(plans) plan));
+    RETURN flow.name_timer_parts(name, plans);
 END $$;
 
 -- What a job needs to know of the graph before it.
@@ -243,6 +246,7 @@ CREATE FUNCTION flow.upstream_plan(spec jsonb, inputs jsonb) RETURNS jsonb LANGU
 BEGIN
     RETURN (SELECT jsonb_build_object(
                 'depth', coalesce(max((node -> 'depth')::int), 0),
+                'delay', coalesce(max((node -> 'delay')::bigint), 0),
                 'origins', coalesce(jsonb_agg(DISTINCT origin) FILTER (WHERE origin IS NOT NULL), '[]'),
                 'follows_clock', coalesce(bool_or(flow.follows_clock(spec -> 'sources' -> origin)), false))
             FROM jsonb_array_elements(inputs) i, coalesce(spec -> 'graph' -> (i ->> 'stream')) node
@@ -267,7 +271,7 @@ BEGIN
     END IF;
     compiled := flow.compile_inputs(p, name, state, whole);
     timers := flow.compile_timers(p, name, state, whole);
-    one_key := compiled.key = '[]' AND (state IS NOT NULL OR timers <> '[]');
+    one_key := compiled.key = '[]' AND (state IS NOT NULL OR timers <> '[]' OR p.spec -> 'windows' ? name);
     key_may_vary := flow.needs_one_partition(p, computation, compiled.inputs);
 
     -- The streams that may emit.

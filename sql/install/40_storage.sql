@@ -19,13 +19,21 @@ BEGIN
     END LOOP;
 END $$;
 
--- One row for each key with timers, in the layout that timer_rows.c expects.  Keys may be
--- NULL or long, so they are found by hash.
+-- Each after a comma.
+CREATE FUNCTION flow.numbered_columns(prefix text, types text[]) RETURNS text IMMUTABLE
+    RETURN (SELECT string_agg(format(', %s_%s %s', prefix, place, type), '' ORDER BY place)
+            FROM unnest(types) WITH ORDINALITY t (type, place));
+
+CREATE FUNCTION flow.key_columns(key jsonb) RETURNS text STABLE
+    RETURN flow.numbered_columns('key', ARRAY(SELECT format_type(flow.base_type((k ->> 'type')::regtype), -1)
+                                              FROM jsonb_array_elements(key) k));
+
+-- One row for each key with timers, in the layout that timer_rows.c expects.
 CREATE FUNCTION flow.create_timers(part int, key jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('CREATE TABLE %1$s (
-        due timestamptz NOT NULL,
         hash int NOT NULL,
+        due timestamptz NOT NULL,
         trigger_times timestamptz[] NOT NULL,
         event_times timestamptz[],
         on_time_from timestamptz[],
@@ -34,11 +42,7 @@ BEGIN
         CREATE INDEX timers_%2$s_hash ON %1$s (hash);
         CREATE INDEX timers_%2$s_due ON %1$s (due, hash);
         CREATE INDEX timers_%2$s_event ON %1$s (holds_at) WHERE holds_at IS NOT NULL',
-        flow.timers_name(part), part,
-        (SELECT string_agg(format(', key_%s %s', place,
-                                  format_type(flow.base_type((k ->> 'type')::regtype), -1)),
-                           '' ORDER BY place)
-         FROM jsonb_array_elements(key) WITH ORDINALITY e (k, place)));
+        flow.timers_name(part), part, flow.key_columns(key));
     PERFORM flow.restrict_table(flow.timers_name(part));
 END $$;
 
@@ -147,7 +151,7 @@ BEGIN
         DELETE FROM flow.slicing WHERE log = old.id;
         PERFORM flow.drop_cursors(old.id), flow.drop_log(old.id);
     ELSIF old.kind = 'timers' THEN
-        EXECUTE format('DROP TABLE %s', flow.timers_name(old.id));
+        PERFORM flow.drop_timers(old);
     ELSE
         DELETE FROM flow.tally WHERE part = old.id;
         PERFORM flow.drop_jobs(old.id);
@@ -169,8 +173,7 @@ BEGIN
         IF flow.stream_type(p, source.key) IS NULL THEN
             PERFORM flow.compile_part(p, 'source', source.key, false);
             EXECUTE format('CREATE TYPE %s AS (%s)', type, (
-                SELECT string_agg(format('%I %s', c.name, format_type(c.type, c.typmod))
-                                  || coalesce(' COLLATE ' || c.collation_id, ''), ', ')
+                SELECT string_agg(format('%I %s', c.name, flow.declaration(c.type, c.typmod, c.collation_id)), ', ')
                 FROM flow.query_columns(p.owner, flow.search_path(source.value),
                                         source.value ->> 'from_query') c));
         END IF;

@@ -6,11 +6,16 @@ CREATE FUNCTION flow.has_text_in_key(plan jsonb) RETURNS boolean STABLE
                    WHERE t.typcategory NOT IN ('B', 'D', 'I', 'N', 'T') AND t.typname NOT IN ('uuid', 'bytea'));
 
 CREATE FUNCTION flow.rehash_timers(part flow.part) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE format('UPDATE %s SET hash = %s WHERE hash <> %2$s', flow.timers_name(part.id), (
+DECLARE
+    hash text := (
         SELECT format('flow.timer_hash(ROW(%s))',
                       string_agg(concat('key_', place, ' COLLATE ' || (k ->> 'collation')), ', ' ORDER BY place))
-        FROM jsonb_array_elements(part.plan -> 'key') WITH ORDINALITY e (k, place)));
+        FROM jsonb_array_elements(part.plan -> 'key') WITH ORDINALITY e (k, place));
+    keyed regclass;
+BEGIN
+    FOR keyed IN SELECT flow.keyed_tables(part.id) LOOP
+        EXECUTE format('UPDATE %s SET hash = %s WHERE hash <> %2$s', keyed, hash);
+    END LOOP;
 END $$;
 
 -- Keys can move between partitions only if all those have done the same.

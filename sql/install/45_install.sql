@@ -64,7 +64,7 @@ CREATE FUNCTION flow.job_change_problem(p flow.pipeline_status, old flow.part, n
 CREATE FUNCTION flow.check_change(p flow.pipeline_status, old flow.part, new jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    what text := format('%s "%s"', old.kind, old.name);
+    what text := format('%s "%s"', CASE WHEN old.plan ? 'window' THEN 'window' ELSE old.kind END, old.name);
     start_over text := 'Call flow.reset_pipeline() first, or give the new part another name.';
     problem text[];
 BEGIN
@@ -80,6 +80,11 @@ BEGIN
     ELSIF old.kind = 'stream' AND old.plan -> 'row_type' <> new -> 'row_type' THEN
         problem := CASE WHEN NOT flow.is_at_rest(p) OR flow.has_unread_rows(old.id)
                         THEN flow.needs_stop('cannot get a new row type while it may have unread rows') END;
+    ELSIF old.plan ? 'layout' AND p.spec -> 'computations' ? (old.plan ->> 'computation') THEN
+        what := format('window "%s"', old.plan ->> 'computation');
+        problem := CASE WHEN NOT flow.has_same_panes(old.plan, new) AND flow.has_timers(old.id)
+                        THEN ARRAY['has open windows, so its input, key, lengths and aggregates are fixed',
+                                   start_over] END;
     ELSIF old.kind = 'timers' AND p.spec -> 'computations' ? (old.plan ->> 'computation')
           AND (new IS NOT NULL OR old.plan ? 'on_timer') THEN
         what := format('computation "%s"', old.plan ->> 'computation');
@@ -162,15 +167,16 @@ LANGUAGE plpgsql AS $$
 DECLARE
     timers flow.part := flow.find_part(p.id, 'timers', timers_name);
 BEGIN
-    IF timers.plan -> 'key' <> new -> 'key' THEN
+    IF timers.id IS NOT NULL AND flow.pick(timers.plan, 'key', 'layout') <> flow.pick(new, 'key', 'layout') THEN
         PERFORM flow.drop_part(timers);
     END IF;
     timers := flow.store_part(p.id, 'timers', timers_name, new);
     IF to_regclass(flow.timers_name(timers.id)) IS NULL THEN
         PERFORM flow.create_timers(timers.id, new -> 'key');
+        PERFORM flow.create_panes(timers) WHERE new ? 'layout';
     END IF;
     PERFORM flow.let_read(timers, p.owner);
-    PERFORM flow.adopt('pg_class', to_regclass(flow.timers_name(timers.id)));
+    PERFORM flow.adopt_timers(timers.id);
 END $$;
 
 CREATE FUNCTION flow.install_jobs(old flow.part, job flow.part) RETURNS void LANGUAGE plpgsql AS $$
@@ -198,7 +204,7 @@ BEGIN
     END IF;
 
     INSERT INTO flow.feeds
-    SELECT (flow.find_part(job.pipeline, 'source', origin)).id, job.id
+    SELECT (flow.find_part(job.pipeline, 'source', origin)).id, job.id, (job.plan -> 'delay')::bigint
     FROM jsonb_array_elements_text(job.plan -> 'origins') origin;
 END $$;
 
@@ -292,7 +298,7 @@ BEGIN
     p.spec := flow.expand(p.spec);
     PERFORM flow.unwatch_ddl(p.id);
     PERFORM flow.mark_owner(p.id, p.owner), flow.follow_encoding(p);
-    PERFORM flow.create_query_types(p);
+    PERFORM flow.create_query_types(p), flow.update_window_types(p);
     parts := ARRAY(SELECT (NULL, p.id, c.name, c.kind, c.plan)::flow.part FROM flow.compile(p) c);
 
     -- All checks before any change, which could look like a backlog to them.
@@ -312,7 +318,7 @@ BEGIN
     END LOOP;
 
     PERFORM flow.choose_slicing(id) FROM flow.log WHERE pipeline = p.id;
-    PERFORM flow.reset_lanes(p.id), flow.begin_redrive(p.id);
+    PERFORM flow.reset_lanes(p.id), flow.begin_redrive(p.id), flow.drop_window_types(p);
     PERFORM flow.watch_ddl(p.id);
     UPDATE flow.pipeline SET installed = installed + 1 WHERE id = p.id;
 END $$;

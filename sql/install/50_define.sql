@@ -143,10 +143,15 @@ END $$;
 CREATE FUNCTION flow.check_part(p flow.pipeline_status, part_kind text, part_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    old flow.part := flow.find_part(p.id, part_kind, part_name);
+    old flow.part;
     new jsonb;
 BEGIN
     p.spec := flow.expand(p.spec);
+    IF part_kind = 'window' THEN
+        part_kind := 'computation';
+        PERFORM flow.unwatch_ddl(p.id), flow.update_window_type(p, part_name), flow.watch_ddl(p.id);
+    END IF;
+    old := flow.find_part(p.id, part_kind, part_name);
     new := flow.compile_part(p, part_kind, part_name, false);
 
     -- Whether it is fused depends on the whole graph, as does an input that is still to come.
@@ -181,7 +186,7 @@ CREATE FUNCTION flow.check_unique(p flow.pipeline_status, kind text, name text) 
 BEGIN ATOMIC
     SELECT flow.fail(format('pipeline "%s" already has a %s named "%s"', p.name, other, check_unique.name),
                      format('Give the %s another name.', kind), 'duplicate_object')
-    FROM unnest('{source, computation, sink, throttler}'::text[]) other
+    FROM unnest('{source, computation, window, sink, throttler}'::text[]) other
     WHERE kind NOT IN (other, 'stream') AND p.spec -> (other || 's') ? check_unique.name;
 END;
 
@@ -198,9 +203,10 @@ BEGIN
                                       (SELECT relname FROM pg_class WHERE oid = (args ->> 'to_table')::oid)));
     ELSIF kind IN ('input', 'timer_stream') THEN
         PERFORM flow.check_name(CASE kind WHEN 'input' THEN 'stream' ELSE 'timer stream' END, name);
-        PERFORM flow.fail(format('"%s" of pipeline "%s" is a source', args ->> 'computation', p.name),
+        PERFORM flow.fail(format('"%s" of pipeline "%s" is a %s', args ->> 'computation', p.name, other),
                           'Only a computation has inputs and timers.', 'wrong_object_type')
-        WHERE p.spec -> 'sources' ? (args ->> 'computation');
+        FROM unnest('{source, window}'::text[]) other
+        WHERE p.spec -> (other || 's') ? (args ->> 'computation');
         part := coalesce(p.spec -> section -> (args ->> 'computation'), '{}')
             || jsonb_build_object(name, part);
         name := args ->> 'computation';
@@ -249,7 +255,8 @@ DECLARE
     -- A stream may share its name with a part, and goes last.
     path text[] := coalesce(
         (SELECT ARRAY[s, part_name]
-         FROM unnest('{sources, computations, sinks, throttlers, inputs, timer_streams, streams}'::text[]) s
+         FROM unnest('{sources, computations, windows, sinks, throttlers}'::text[]
+                     || '{inputs, timer_streams, streams}') s
          WHERE p.spec -> s ? part_name LIMIT 1),
         (SELECT ARRAY[s, c.key, stream]
          FROM unnest('{inputs, timer_streams}'::text[]) s, jsonb_each(p.spec -> s) c,
@@ -279,7 +286,8 @@ BEGIN
     PERFORM flow.lock_pipeline(p.id);
     PERFORM flow.unwatch_ddl(p.id);
     PERFORM flow.drop_part(t) FROM flow.part t WHERE pipeline = p.id;
-    PERFORM flow.drop_query_types(p.id);
+    p.spec := p.spec || '{"windows": {}}';
+    PERFORM flow.drop_query_types(p.id), flow.drop_window_types(p);
     DELETE FROM flow.dead_letter WHERE pipeline = p.id;
     DELETE FROM flow.pipeline WHERE id = p.id;
     EXECUTE format('DROP TYPE %s', flow.marker_name(p.id));

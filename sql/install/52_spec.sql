@@ -7,9 +7,9 @@ BEGIN ATOMIC
     FROM (VALUES
         ('{pipeline}', '{workers}', 'integer', '2'),
         ('{pipeline}', '{parameters, settings, part_settings}', 'object', '{}'),
-        ('{pipeline}', '{streams, sources, computations, sinks, throttlers}', 'object', '{}'),
+        ('{pipeline}', '{streams, sources, computations, windows, sinks, throttlers}', 'object', '{}'),
         ('{pipeline}', '{inputs, timer_streams}', 'object', '{}'),
-        ('{source, computation, sink}', '{search_path}', 'array of strings', NULL),
+        ('{source, computation, window, sink}', '{search_path}', 'array of strings', NULL),
         ('{stream, source}', '{row_type}', 'string', NULL),
         ('{stream}', '{depends_on}', 'array of strings', NULL),
         ('{source}', '{from_table, from_query, rescan_every}', 'string', NULL),
@@ -22,16 +22,20 @@ BEGIN ATOMIC
         ('{source, computation}', '{outputs}', 'array of strings', NULL),
         ('{source, computation}', '{mode}', 'string', '"transform"'),
         ('{source, computation}', '{parameters}', 'object', NULL),
-        ('{source, computation}', '{on_error}', 'string', '"retry"'),
+        ('{source, computation, window}', '{on_error}', 'string', '"retry"'),
         ('{source, computation, input}', '{on_message}', 'string', NULL),
         ('{computation}', '{inputs}', 'array of strings', NULL),
         ('{computation}', '{on_visit, state_ttl, visit_every}', 'string', NULL),
         ('{computation}', '{in_order}', 'boolean', 'false'),
-        ('{computation}', '{partitions}', 'integer', NULL),
+        ('{computation, window}', '{partitions}', 'integer', NULL),
         ('{computation}', '{processing_mode}', 'string', '"exactly_once"'),
-        ('{computation, input}', '{group_by}', 'array of strings', NULL),
+        ('{computation, window, input}', '{group_by}', 'array of strings', NULL),
         ('{computation, timer_stream}', '{on_timer}', 'string', NULL),
         ('{computation, timer_stream}', '{timers}', 'string', '"event_time"'),
+        ('{window}', '{input, aggregates, size, slide, gap, skip_if}', 'string', NULL),
+        ('{window}', '{allowed_lateness}', 'string', '"00:00:00"'),
+        ('{window}', '{time_zone}', 'string', '"UTC"'),
+        ('{window}', '{early}', 'boolean', 'false'),
         ('{input}', '{priority}', 'integer', '0'),
         ('{timer_stream}', '{streams}', 'array of strings', NULL),
         ('{timer_stream}', '{delay}', 'string', '"00:00:00"'),
@@ -105,6 +109,7 @@ DECLARE
         WHEN p.spec -> 'throttlers' ? part_name THEN '{rate, burst}'
         WHEN p.spec -> 'computations' ? part_name OR p.spec -> 'sources' -> part_name ? 'on_message'
             THEN '{partitions, parameters, skip_if, on_error}' || limits
+        WHEN p.spec -> 'windows' ? part_name THEN '{partitions, skip_if, on_error}' || limits
         WHEN p.spec -> 'sources' ? part_name THEN '{skip_if, on_error}'
         WHEN p.spec -> 'sinks' ? part_name THEN '{on_error}' END;
     setting record;
@@ -172,7 +177,7 @@ BEGIN
     IF p.spec <> before THEN
         PERFORM flow.store_spec(p);
         PERFORM flow.check_part(p, kind, part_name)
-        FROM unnest('{source, computation, sink, throttler}'::text[]) kind
+        FROM unnest('{source, computation, window, sink, throttler}'::text[]) kind
         WHERE p.spec -> (kind || 's') ? part_name;
     END IF;
 END $$;
@@ -187,7 +192,7 @@ DECLARE
 BEGIN
     p.spec := flow.check_fields('pipeline', 'the spec of ' || whose, spec);
     PERFORM flow.check_pipeline_options(p.name, p.spec);
-    FOREACH kind IN ARRAY '{stream, source, computation, sink, throttler}'::text[] LOOP
+    FOREACH kind IN ARRAY '{stream, source, computation, window, sink, throttler}'::text[] LOOP
         p.spec := jsonb_set(p.spec, ARRAY[kind || 's'],
                             flow.read_section(kind, whose, p.spec -> (kind || 's'), search_path));
     END LOOP;
@@ -214,7 +219,7 @@ BEGIN
     LOOP
         PERFORM flow.uninstall(p, removed);
     END LOOP;
-    FOREACH kind IN ARRAY '{throttler, source, stream, computation, sink}'::text[] LOOP
+    FOREACH kind IN ARRAY '{throttler, source, stream, window, computation, sink}'::text[] LOOP
         PERFORM flow.check_unique(p, kind, name), flow.check_part(p, kind, name)
         FROM jsonb_object_keys(p.spec -> (kind || 's')) name;
     END LOOP;

@@ -111,7 +111,7 @@ BEGIN
     FROM flow.part t, flow.trigger_table(t) relation WHERE with_triggers AND relation IS NOT NULL;
 
     PERFORM flow.adopt_log(id) FROM flow.log;
-    PERFORM flow.adopt('pg_class', to_regclass(flow.timers_name(id))) FROM flow.part WHERE kind = 'timers';
+    PERFORM flow.adopt_timers(id) FROM flow.part WHERE kind = 'timers';
     PERFORM flow.adopt('pg_type', oid) FROM pg_type
     WHERE typnamespace = 'flow'::regnamespace AND typname ~ '^(pipeline|row)_\d';
 END $$;

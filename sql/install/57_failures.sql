@@ -107,7 +107,7 @@ BEGIN
     END IF;
     PERFORM flow.lock_pipeline(p.id);
     UPDATE flow.dead_letter SET redriving = true
-    WHERE pipeline = p.id AND NOT redriving AND computation = ANY (parts)
+    WHERE pipeline = p.id AND NOT redriving AND NOT is_final AND computation = ANY (parts)
       AND computation = coalesce(part_name, computation);
     GET DIAGNOSTICS marked = ROW_COUNT;
 

@@ -21,7 +21,7 @@ BEGIN
         p := flow.claim_pipeline(caller, name);
         CASE action
         WHEN 'add_stream', 'add_source', 'add_computation', 'add_input', 'add_timer_stream', 'add_sink',
-             'add_throttler' THEN
+             'add_window', 'add_throttler' THEN
             PERFORM flow.define_part(p, substr(action, 5), args);
         WHEN 'set_spec' THEN
             PERFORM flow.replace_spec(p, args -> 'spec', args -> 'search_path');

@@ -69,6 +69,18 @@ RETURNS void SET intervalstyle = postgres
         'computation', computation, 'name', name, 'search_path', current_schemas(false),
         'timers', timers, 'on_timer', on_timer, 'streams', streams, 'delay', delay));
 
+CREATE FUNCTION flow.add_window(
+    p text, name text, input text DEFAULT NULL, group_by text[] DEFAULT NULL, aggregates text DEFAULT NULL,
+    size interval DEFAULT NULL, slide interval DEFAULT NULL, gap interval DEFAULT NULL,
+    allowed_lateness interval DEFAULT '0', time_zone text DEFAULT 'UTC', early boolean DEFAULT false,
+    partitions int DEFAULT NULL, skip_if text DEFAULT NULL, on_error text DEFAULT 'retry')
+RETURNS void SET intervalstyle = postgres
+    RETURN flow.invoke('add_window', p, jsonb_build_object(
+        'name', name, 'search_path', current_schemas(false), 'input', input, 'group_by', group_by,
+        'aggregates', aggregates, 'size', size, 'slide', slide, 'gap', gap,
+        'allowed_lateness', allowed_lateness, 'time_zone', time_zone, 'early', early,
+        'partitions', partitions, 'skip_if', skip_if, 'on_error', on_error));
+
 CREATE FUNCTION flow.add_throttler(p text, name text, rate float8 DEFAULT NULL, burst float8 DEFAULT NULL)
 RETURNS void
     RETURN flow.invoke('add_throttler', p, jsonb_build_object(

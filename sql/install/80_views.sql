@@ -49,12 +49,13 @@ EXCEPTION WHEN undefined_table THEN
     RETURN;
 END $$;
 
--- Sources with handlers count too.  It is a function for its estimate of rows.
+-- Windows and sources with handlers count too.  It is a function for its estimate of rows.
 CREATE FUNCTION flow.computations_of(pipeline_spec jsonb) RETURNS TABLE (name text, spec jsonb)
 LANGUAGE plpgsql IMMUTABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY SELECT * FROM jsonb_each(pipeline_spec -> 'computations')
-                 UNION ALL SELECT * FROM jsonb_each(pipeline_spec -> 'sources') WHERE value ? 'on_message';
+                 UNION ALL SELECT * FROM jsonb_each(pipeline_spec -> 'sources') WHERE value ? 'on_message'
+                 UNION ALL SELECT key, value || '{"mode": "window"}' FROM jsonb_each(pipeline_spec -> 'windows');
 END $$;
 
 CREATE FUNCTION flow.outputs_of(plan jsonb) RETURNS SETOF text
@@ -181,7 +182,8 @@ LATERAL (
 
 CREATE VIEW flow.timers WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.plan ->> 'computation' AS computation, t.plan ->> 'name' AS stream, s.*
-FROM flow.visible p JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'timers' AND t.plan ? 'on_timer',
+FROM flow.visible p
+JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'timers' AND t.plan ?| '{on_timer, layout}',
      flow.stored_timers(CASE WHEN p.is_managed THEN t.id END, t.plan -> 'key') s;
 
 -- For each message of an input, or timer or visit, how much has been emitted to an output.
@@ -202,7 +204,7 @@ WHERE o -> 'depends_on' ? i.input;
 CREATE VIEW flow.dead_letters WITH (security_barrier) AS
 SELECT (SELECT p.name FROM flow.visible p WHERE p.id = d.pipeline) AS pipeline,
        d.id, d.computation, d.stream, d.key, d.message, d.event_time, d.error, d.failed_at, d.message_id,
-       d.redriving
+       d.redriving, d.is_final
 FROM flow.dead_letter d WHERE d.pipeline IN (SELECT id FROM flow.visible WHERE is_managed);
 
 GRANT SELECT ON flow.visible, flow.pipelines, flow.sources, flow.computations, flow.partitions,

@@ -19,9 +19,11 @@
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
+#include "parser/parse_target.h"
 #include "parser/parser.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
 
 /* The index of a column, or -1. */
 int
@@ -85,11 +87,49 @@ resolve_column(ParseState *pstate, ColumnRef *ref)
 }
 
 static void
-refuse_expression(const char *text)
+refuse_expression(const char *text, bool may_aggregate)
 {
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("\"%s\" is not a stable expression over one row", text),
-			errhint("Use the row's columns, and no query, aggregate or volatile function."));
+			may_aggregate ? errmsg("\"%s\" is not a stable select list", text)
+						  : errmsg("\"%s\" is not a stable expression over one row", text),
+			may_aggregate
+				? errhint("Use no query, OVER, set-returning or volatile function.")
+				: errhint("Use the row's columns, and no query, aggregate or volatile function."));
+}
+
+/* Its ResTargets. */
+static List *
+parse_raw_list(const char *text, bool may_aggregate)
+{
+	SelectStmt *select =
+		(SelectStmt *) linitial_node(RawStmt, raw_parser(text, RAW_PARSE_PLPGSQL_EXPR))->stmt;
+	SelectStmt *bare = makeNode(SelectStmt);
+
+	bare->targetList = select->targetList;
+	bare->limitOption = select->limitOption;
+	if (select->targetList == NIL || !equal(select, bare))
+		refuse_expression(text, may_aggregate);
+	return select->targetList;
+}
+
+static Expr *
+transform_target(const ResTarget *target, TupleDesc desc, const char *text, bool may_aggregate)
+{
+	ParseState *pstate = make_parsestate(NULL);
+	Node *expr;
+
+	pstate->p_pre_columnref_hook = resolve_column;
+	pstate->p_ref_hook_state = desc;
+	expr = transformExpr(pstate, target->val, EXPR_KIND_SELECT_TARGET);
+	if (exprType(expr) == UNKNOWNOID)
+		expr = coerce_to_specific_type(pstate, expr, TEXTOID, "expression");
+	assign_expr_collations(pstate, expr);
+	if (pstate->p_hasSubLinks || (pstate->p_hasAggs && !may_aggregate) ||
+		pstate->p_hasWindowFuncs || pstate->p_hasTargetSRFs || contain_volatile_functions(expr))
+		refuse_expression(text, may_aggregate);
+
+	free_parsestate(pstate);
+	return (Expr *) expr;
 }
 
 /* A column's exact name needs no quotes; all else is read as SQL. */
@@ -97,35 +137,73 @@ Expr *
 flow_parse_expression(const char *text, TupleDesc desc)
 {
 	int column = flow_find_column(desc, text);
-	SelectStmt *select;
-	SelectStmt *bare = makeNode(SelectStmt);
-	ParseState *pstate;
-	Node *expr;
+	List *targets;
 
 	if (column >= 0)
 		return (Expr *) column_var(desc, column);
 
-	select = (SelectStmt *) linitial_node(RawStmt, raw_parser(text, RAW_PARSE_PLPGSQL_EXPR))->stmt;
-	bare->targetList = select->targetList;
-	bare->limitOption = select->limitOption;
-	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
-		linitial_node(ResTarget, select->targetList)->name != NULL)
-		refuse_expression(text);
+	targets = parse_raw_list(text, false);
+	if (list_length(targets) != 1 || linitial_node(ResTarget, targets)->name != NULL)
+		refuse_expression(text, false);
+	return transform_target(linitial(targets), desc, text, false);
+}
 
-	pstate = make_parsestate(NULL);
-	pstate->p_pre_columnref_hook = resolve_column;
-	pstate->p_ref_hook_state = desc;
-	expr = transformExpr(pstate, linitial_node(ResTarget, select->targetList)->val,
-						 EXPR_KIND_SELECT_TARGET);
-	if (exprType(expr) == UNKNOWNOID)
-		expr = coerce_to_specific_type(pstate, expr, TEXTOID, "expression");
-	assign_expr_collations(pstate, expr);
-	if (pstate->p_hasSubLinks || pstate->p_hasAggs || pstate->p_hasWindowFuncs ||
-		pstate->p_hasTargetSRFs || contain_volatile_functions(expr))
-		refuse_expression(text);
+/* A list of TargetEntry, named as SELECT would name them, which may have aggregates. */
+List *
+flow_parse_select_list(const char *text, TupleDesc desc)
+{
+	List *entries = NIL;
+	ListCell *cell;
 
-	free_parsestate(pstate);
-	return (Expr *) expr;
+	foreach(cell, parse_raw_list(text, true))
+	{
+		ResTarget *target = lfirst(cell);
+
+		entries = lappend(entries,
+						  makeTargetEntry(transform_target(target, desc, text, true),
+										  (AttrNumber) (foreach_current_index(cell) + 1),
+										  target->name ? target->name : FigureColname(target->val),
+										  false));
+	}
+	return entries;
+}
+
+/* The name that SELECT would give an expression. */
+char *
+flow_expression_name(const char *text, TupleDesc desc)
+{
+	if (flow_find_column(desc, text) >= 0)
+		return pstrdup(text);
+	return linitial_node(TargetEntry, flow_parse_select_list(text, desc))->resname;
+}
+
+/* Of a row that has these expressions' values.  Each may be a TargetEntry, which names it. */
+TupleDesc
+flow_desc_of(List *expressions)
+{
+	TupleDesc desc = CreateTemplateTupleDesc(list_length(expressions));
+	ListCell *cell;
+
+	foreach(cell, expressions)
+	{
+		TargetEntry *entry = IsA(lfirst(cell), TargetEntry) ? lfirst(cell) : NULL;
+		Node *expr = entry ? (Node *) entry->expr : lfirst(cell);
+		AttrNumber attnum = (AttrNumber) (foreach_current_index(cell) + 1);
+
+		TupleDescInitEntry(desc, attnum, entry ? entry->resname : NULL, exprType(expr),
+						   exprTypmod(expr), 0);
+		TupleDescInitEntryCollation(desc, attnum, exprCollation(expr));
+	}
+	return desc;
+}
+
+/* As SQL, with the names that the current search path needs.  "desc" is of a named row type. */
+char *
+flow_deparse(Expr *expr, TupleDesc desc)
+{
+	return deparse_expression((Node *) expr,
+							  deparse_context_for("input", get_typ_typrelid(desc->tdtypeid)), false,
+							  false);
 }
 
 static bool

@@ -48,7 +48,8 @@ add_waits(FlowLogStatus *status, Snapshot snapshot)
 		foreach(job, flow_rows(snapshot, "job_pkey",
 							   FLOW_INDEX_KEY(flow_record_int32(lfirst(fed), "part"))))
 		{
-			TimestampTz event = flow_record_time(lfirst(job), "await_event");
+			TimestampTz event = flow_time_plus(flow_record_time(lfirst(job), "await_event"),
+											   flow_record_int64(lfirst(fed), "delay"));
 			TimestampTz clock = flow_record_time(lfirst(job), "await_clock");
 
 			flow_time_lower(&status->await_event, event > watermark ? event : FLOW_TIME_MAX);

@@ -107,9 +107,15 @@ FlowHandler *
 flow_handler_prepare(const FlowStage *stage, const FlowPort *port)
 {
 	FlowHandler *handler = palloc0(sizeof(FlowHandler));
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(port->function));
+	HeapTuple tuple;
 	Form_pg_proc form;
 
+	handler->c_function = port->builtin;
+	if (port->builtin != NULL)
+		return handler;
+
+	flow_epoch_uses_function(port->function);
+	tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(port->function));
 	if (!HeapTupleIsValid(tuple))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION), errmsg("the handler was dropped"),
 				errhint("Create the function again."));

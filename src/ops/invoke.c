@@ -82,7 +82,6 @@ prepare_handler(FlowStage *stage, FlowPort *port)
 	bool sets_aside = stage->epoch->sets_aside;
 
 	stage->epoch->sets_aside = false;
-	flow_epoch_uses_function(port->function);
 	flow_guarded_table = stage->state_table;
 	port->handler = flow_handler_prepare(stage, port);
 	flow_guarded_table = InvalidOid;
@@ -379,7 +378,7 @@ handle_item(FlowStage *stage, FlowPort *port, FlowItem *item)
 {
 	bool succeeded;
 
-	if (likely(OidIsValid(port->function)))
+	if (likely(OidIsValid(port->function) || port->builtin != NULL))
 	{
 		if (unlikely(port->handler == NULL))
 			prepare_handler(stage, port);
@@ -418,6 +417,8 @@ flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item)
 	caller = enter_call(stage, port, FLOW_PER_ITEM, item, 1);
 	if (likely(!needs_screening(stage, item)) || flow_stage_screen(stage, port, item))
 		handle_item(stage, port, item);
+	if (unlikely(port->closes_windows))
+		flow_window_close(stage->window, item);
 	leave_call(stage, caller);
 
 	if (item->entry != NULL && !item->entry->exists)
@@ -439,5 +440,15 @@ flow_stage_run_hook(FlowStage *stage, FlowPort *port)
 	call_handler(stage, &stage->call);
 	finish_call(stage, &stage->call, 0);
 	stage->epoch->sets_aside = flow_stage_sets_aside(stage);
+	leave_call(stage, caller);
+}
+
+/* A call that is not a delivery.  If it fails, it just has no effect. */
+void
+flow_stage_try(FlowStage *stage, FlowPort *port, FlowItem *item, void (*attempt)(void *call))
+{
+	MemoryContext caller = enter_call(stage, port, FLOW_PER_ITEM, item, 1);
+
+	flow_call_try(&stage->call, attempt);
 	leave_call(stage, caller);
 }

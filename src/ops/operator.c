@@ -74,6 +74,8 @@ operator_begin(FlowOperator *op, FlowEpoch *epoch, Snapshot snapshot)
 {
 	FlowStage *stage = (FlowStage *) op;
 
+	if (stage->window != NULL)
+		flow_window_begin(stage->window);
 	flow_store_begin(stage->store, snapshot, epoch->cache_limit);
 	flow_stage_begin(stage, epoch);
 	if (stage->visitor != NULL)
@@ -273,7 +275,8 @@ find_delayed_timers(FlowStage *stage)
 		const FlowPort *port = &stage->ports[stage->ninputs + i];
 		FlowTimer timer;
 
-		if (port->delay == 0 || port == stage->expiry || port->alarm->clock != FLOW_EVENT_TIME)
+		if (port->delay == 0 || !OidIsValid(port->function) ||
+			port->alarm->clock != FLOW_EVENT_TIME)
 			continue;
 		while (flow_timers_due(port->timers) < stage->job->reader->event_clock &&
 			   flow_timers_first(port->timers, stage->job->reader->event_clock, &timer) == NULL)
@@ -296,6 +299,8 @@ flow_stage_flush(FlowStage *stage)
 	}
 	if (stage->visitor != NULL)
 		flow_visitor_flush(stage->visitor);
+	if (stage->window != NULL)
+		flow_window_flush(stage->window);
 
 	/* States first, as a sink's table may have a foreign key to them. */
 	flow_watchdog_enter();
@@ -339,6 +344,8 @@ output_progress(const FlowStage *stage, const FlowOutput *output)
 	progress = flow_reader_progress(stage->job->reader,
 									bms_num_members(inputs) == stage->ninputs ? NULL : inputs);
 	flow_time_lower(&progress.watermark, pending);
+	if (stage->window != NULL)
+		flow_time_lower(&progress.watermark, flow_window_watermark(stage->window));
 	progress.ended &= pending == FLOW_TIME_MAX;
 	progress.idle &= pending == FLOW_TIME_MAX;
 	return progress;

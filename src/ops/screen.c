@@ -54,6 +54,7 @@ flow_stage_set_aside(FlowStage *stage, FlowItem *item, const char *error)
 	letter.part = stage->name;
 	letter.key = flow_key(call);
 	letter.error = error;
+	letter.is_final = item->is_final || (stage->window != NULL && message->input == NULL);
 	flow_dead_letter_add(&letter);
 	call->port->dead_letters++;
 }

@@ -67,7 +67,7 @@ add_timer_stream(FlowStage *stage, FlowJob *job, const Jsonb *plan)
 	port->alarm->clock = clock_kind(flow_plan_text(plan, "clock"));
 	port->alarm->inputs = ports_named(stage, flow_plan_list(plan, "streams"), stage->ninputs);
 
-	if (!OidIsValid(port->function))
+	if (strcmp(port->name, "state_ttl") == 0)
 		stage->expiry = port;
 	else if (flow_plan_bool(plan, "is_default"))
 		stage->default_timers = port;
@@ -152,6 +152,9 @@ flow_stage_create(FlowJob *job, const FlowPart *part, List *inputs, const FlowKe
 		attach_state(stage, job);
 	add_ports(stage, job, plan, inputs);
 	stage->is_keyed = stage->state_desc != NULL || stage->op.nalarms > 0;
+
+	if (flow_plan_object(plan, "window") != NULL)
+		stage->window = flow_window_create(stage, job, plan);
 
 	stage->outputs = flow_outputs_create(outputs, stage->nports);
 	forboth(output, outputs, output_plan, flow_plan_list(plan, "outputs"))

@@ -18,6 +18,7 @@
 typedef struct FlowHandler FlowHandler;
 typedef struct FlowGenerator FlowGenerator;
 typedef struct FlowVisitor FlowVisitor;
+typedef struct FlowWindow FlowWindow;
 
 typedef enum FlowPortKind
 {
@@ -32,9 +33,10 @@ typedef struct FlowPort
 {
 	FlowPortKind kind;
 	char *name;
-	int index;			  /* in the stage's ports, where the inputs come first */
-	Oid function;		  /* none for a passthrough, and for state_ttl's timers */
-	FlowHandler *handler; /* prepared at first use in each epoch */
+	int index;						 /* in the stage's ports, where the inputs come first */
+	Oid function;					 /* none for a passthrough, and for state_ttl's timers */
+	void (*builtin)(FlowCall *call); /* a window's, in place of a function */
+	FlowHandler *handler;			 /* prepared at first use in each epoch */
 
 	FlowInput *input;
 	FlowRow *row; /* the input's message, for C handlers */
@@ -42,6 +44,7 @@ typedef struct FlowPort
 	FlowTimerTable *timers;
 	FlowAlarm *alarm;
 	int64 delay;
+	bool closes_windows;
 
 	/* In this epoch. */
 	FlowTally received;
@@ -60,8 +63,9 @@ typedef struct FlowItem
 	TimestampTz timer_limit; /* timers that it sets beyond this are dropped */
 	FlowEntry *entry;		 /* NULL if the stage keeps nothing by key */
 	bool state_existed;
-	int emitted;  /* rows so far, which numbers the next */
-	int previous; /* while gathered: the key's item before this one, from 1 */
+	bool is_final; /* if it is set aside, it cannot be redriven */
+	int emitted;   /* rows so far, which numbers the next */
+	int previous;  /* while gathered: the key's item before this one, from 1 */
 } FlowItem;
 
 /* What a row inherits from its parents. */
@@ -138,6 +142,7 @@ typedef struct FlowStage
 	FlowOutputs *outputs;
 	FlowGenerator *generator; /* for a source's handler with event_time */
 	FlowVisitor *visitor;
+	FlowWindow *window;
 	List *throttles;
 	StringInfoData path; /* room for an id */
 	void *job_data;
@@ -227,6 +232,8 @@ extern FlowWriter *flow_stage_make_writer(FlowStage *stage);
 extern void flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item);
 extern void flow_stage_settle(FlowStage *stage);
 extern void flow_stage_run_hook(FlowStage *stage, FlowPort *port);
+extern void flow_stage_try(FlowStage *stage, FlowPort *port, FlowItem *item,
+						   void (*attempt)(void *call));
 
 /* screen.c */
 extern bool flow_stage_screen(FlowStage *stage, FlowPort *port, FlowItem *item);
@@ -265,6 +272,13 @@ extern TimestampTz flow_generator_observe(FlowGenerator *generator, const FlowOu
 extern void flow_generator_pass_mark(FlowGenerator *generator, const FlowChunk *mark);
 extern bool flow_generator_publish(FlowGenerator *generator);
 extern void flow_generator_set_progress(const FlowGenerator *generator, FlowProgress *progress);
+
+/* window.c and window_close.c */
+extern FlowWindow *flow_window_create(FlowStage *stage, FlowJob *job, const Jsonb *plan);
+extern void flow_window_begin(FlowWindow *window);
+extern void flow_window_close(FlowWindow *window, const FlowItem *item);
+extern void flow_window_flush(FlowWindow *window);
+extern TimestampTz flow_window_watermark(const FlowWindow *window);
 
 /* visit.c */
 extern FlowVisitor *flow_visitor_create(FlowStage *stage, FlowPort *port, const Jsonb *plan);

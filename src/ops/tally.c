@@ -25,10 +25,10 @@ find_tally(const FlowStage *stage, const FlowPort *port, const char *output, Lis
 	flow_sql("INSERT INTO flow.tally VALUES ($1, $2, $3, $4, $5, 0, 0, 0, 0, 0)",
 			 flow_arg_int32(stage->part), flow_arg_int32(stage->job->partition),
 			 flow_arg_text(port->name), flow_arg_text(output),
-			 flow_arg_text(port->kind == FLOW_PORT_INPUT	? "message"
-						   : port->kind == FLOW_PORT_VISITS ? "visit"
-						   : port == stage->expiry			? "expiry"
-															: "timer"));
+			 flow_arg_text(port->kind == FLOW_PORT_INPUT						? "message"
+						   : port->kind == FLOW_PORT_VISITS						? "visit"
+						   : OidIsValid(port->function) || port->closes_windows ? "timer"
+																				: "expiry"));
 	*stored = NIL;
 	return find_tally(stage, port, output, stored);
 }

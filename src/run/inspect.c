@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "base/expression.h"
+#include "base/plan.h"
 #include "base/role.h"
 #include "base/watch.h"
 #include "catalog/pg_type_d.h"
@@ -22,6 +23,8 @@
 #include "utils/lsyscache.h"
 #include "utils/plancache.h"
 #include "utils/typcache.h"
+#include "window/aggregates.h"
+#include "window/partial.h"
 
 /* The first two arguments are the owner and the search path. */
 static FlowRoleScope
@@ -47,6 +50,23 @@ flow_expression_type(PG_FUNCTION_ARGS)
 	flow_role_leave(scope);
 	get_call_result_type(fcinfo, NULL, &desc);
 	return HeapTupleGetDatum(heap_form_tuple(desc, values, nulls));
+}
+
+/* Adds a row for each column: its name or one of "names", its type, and "role" if there is one. */
+static void
+put_columns(ReturnSetInfo *result, TupleDesc desc, const char *role, List *names)
+{
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(desc, i);
+		Datum values[] = {CStringGetTextDatum(names ? list_nth(names, i) : NameStr(attr->attname)),
+						  ObjectIdGetDatum(attr->atttypid), Int32GetDatum(attr->atttypmod),
+						  ObjectIdGetDatum(attr->attcollation),
+						  role ? CStringGetTextDatum(role) : 0};
+		bool nulls[] = {false, false, false, !OidIsValid(attr->attcollation), role == NULL};
+
+		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	}
 }
 
 /* flow.query_columns(owner, path, query) */
@@ -75,16 +95,55 @@ flow_query_columns(PG_FUNCTION_ARGS)
 	/* This checks the owner's rights, and reads nothing. */
 	SPI_cursor_close(SPI_cursor_open(NULL, plan, NULL, NULL, true));
 
-	for (int i = 0; i < query->resultDesc->natts; i++)
-	{
-		Form_pg_attribute attr = TupleDescAttr(query->resultDesc, i);
-		Datum values[] = {NameGetDatum(&attr->attname), ObjectIdGetDatum(attr->atttypid),
-						  Int32GetDatum(attr->atttypmod), ObjectIdGetDatum(attr->attcollation)};
-		bool nulls[] = {false, false, false, !OidIsValid(attr->attcollation)};
-
-		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
-	}
+	put_columns(result, query->resultDesc, NULL, NIL);
 	SPI_finish();
+	flow_role_leave(scope);
+	return 0;
+}
+
+static List *
+deparse_all(List *expressions, TupleDesc desc)
+{
+	List *texts = NIL;
+	ListCell *cell;
+
+	foreach(cell, expressions)
+		texts = lappend(texts, flow_deparse(lfirst(cell), desc));
+	return texts;
+}
+
+/*
+ * flow.window_columns(owner, path, row_type, window): those of its output, its partials
+ * and its kept rows.  "window" has group_by, named_keys and aggregates.
+ */
+PG_FUNCTION_INFO_V1(flow_window_columns);
+Datum
+flow_window_columns(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	FlowRoleScope scope = enter_owner(fcinfo);
+	TupleDesc row_desc = lookup_rowtype_tupdesc_copy(PG_GETARG_OID(2), -1);
+	const Jsonb *window = PG_GETARG_JSONB_P(3);
+	FlowAggregates *aggregates;
+	TupleDesc partials;
+	List *key_names = NIL;
+	ListCell *cell;
+
+	foreach(cell, flow_plan_list(window, "named_keys"))
+		key_names = lappend(key_names, flow_expression_name(lfirst(cell), row_desc));
+	aggregates = flow_aggregates_parse(flow_plan_text(window, "aggregates"),
+									   flow_plan_list(window, "group_by"), key_names, row_desc);
+	partials = flow_desc_of(aggregates->partials);
+	foreach(cell, aggregates->partials)
+		TupleDescAttr(partials, foreach_current_index(cell))->atttypid =
+			flow_partial_type(lfirst(cell));
+
+	InitMaterializedSRF(fcinfo, 0);
+	flow_set_in_scope("search_path", "pg_catalog, pg_temp");
+	put_columns(result, flow_desc_of(aggregates->columns), "output", NIL);
+	put_columns(result, partials, "partial", deparse_all(aggregates->partials, row_desc));
+	put_columns(result, flow_desc_of(aggregates->kept_values), "kept",
+				deparse_all(aggregates->kept_values, row_desc));
 	flow_role_leave(scope);
 	return 0;
 }

@@ -58,6 +58,7 @@ flow_dead_letter_add(const FlowDeadLetter *letter)
 		ObjectIdGetDatum(letter->row_type),
 		TimestampTzGetDatum(letter->arrival),
 		BoolGetDatum(false),
+		BoolGetDatum(letter->is_final),
 	};
 	bool nulls[lengthof(values)] = {[4] = letter->key == NULL,
 									[5] = letter->message == NULL,

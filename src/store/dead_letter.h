@@ -24,6 +24,7 @@ typedef struct FlowDeadLetter
 	TimestampTz event_time;
 	TimestampTz arrival;
 	const char *error;
+	bool is_final; /* its window has closed */
 } FlowDeadLetter;
 
 extern FlowDeadLetter flow_dead_letter_of(const char *stream, const FlowBatch *messages, int row,

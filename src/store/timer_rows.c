@@ -15,6 +15,7 @@
 #include "data/convert.h"
 #include "data/pack.h"
 #include "miscadmin.h"
+#include "store/hashed.h"
 #include "store/timers_internal.h"
 #include "utils/array.h"
 #include "utils/fmgroids.h"
@@ -23,15 +24,11 @@
 
 #define PAGE_KEYS 1024
 
-/* As a signed integer with the same order, so that a partition's are a range of an index. */
-#define stored_hash(hash) ((int32) ((hash) ^ 0x80000000U))
-#define hash_of_row(row) ((uint32) DatumGetInt32((row)->tts_values[COL_HASH]) ^ 0x80000000U)
-
 /* The columns, as flow.create_timers() makes them.  The key's follow. */
 enum
 {
-	COL_DUE,
 	COL_HASH,
+	COL_DUE,
 	COL_TRIGGER_TIMES,
 	COL_EVENT_TIMES,  /* NULL if they equal the trigger times */
 	COL_ON_TIME_FROM, /* NULL if they equal the event times */
@@ -86,7 +83,7 @@ flow_timers_restart(FlowStore *store)
 
 		flow_timers_clear_queue(table);
 		table->horizon = FLOW_TIME_MIN;
-		table->horizon_hash = stored_hash(store->range.lower);
+		table->horizon_hash = flow_stored_hash(store->range.lower);
 	}
 }
 
@@ -101,20 +98,6 @@ flow_timers_all_cached(const FlowStore *store)
 			return false;
 	}
 	return true;
-}
-
-static FlowKey
-key_of_row(const FlowStore *store, TupleTableSlot *row, Datum *values)
-{
-	const bool *nulls = &row->tts_isnull[HEADER_COLUMNS];
-
-	for (int i = 0; i < store->key_type->ncolumns; i++)
-	{
-		values[i] = row->tts_values[HEADER_COLUMNS + i];
-		if (!nulls[i] && TupleDescAttr(store->key_type->desc, i)->attlen == -1)
-			values[i] = PointerGetDatum(PG_DETOAST_DATUM_PACKED(values[i]));
-	}
-	return (FlowKey){values, nulls, hash_of_row(row)};
 }
 
 static ArrayType *
@@ -157,19 +140,10 @@ load_key(FlowTimerTable *table, FlowEntry *entry)
 	}
 
 	ScanKeyInit(&scan_key, 1, BTEqualStrategyNumber, F_INT4EQ,
-				Int32GetDatum(stored_hash(entry->hash)));
+				Int32GetDatum(flow_stored_hash(entry->hash)));
 	flow_probe_seek(table->probe, &scan_key);
-	while (flow_probe_next(table->probe))
-	{
-		Datum values[FLOW_MAX_KEY_COLUMNS];
-		FlowKey key = key_of_row(store, table->probe->slot, values);
-
-		if (flow_key_equal(store->key_type, &key, entry->values, entry->nulls))
-		{
-			take_row(table, entry, table->probe->slot);
-			return;
-		}
-	}
+	if (flow_probe_next_of_key(table->probe, store, entry, HEADER_COLUMNS))
+		take_row(table, entry, table->probe->slot);
 }
 
 /* Gives a new entry its stored timers, if it has any. */
@@ -206,22 +180,22 @@ read_keys(FlowTimerTable *table, StrategyNumber due_is, int32 least_hash, int *w
 	flow_probe_key(probe, &scan_keys[1], 1, BTGreaterEqualStrategyNumber,
 				   Int32GetDatum(least_hash));
 	flow_probe_key(probe, &scan_keys[2], 1, BTLessEqualStrategyNumber,
-				   Int32GetDatum(stored_hash(store->range.upper)));
+				   Int32GetDatum(flow_stored_hash(store->range.upper)));
 	flow_probe_seek(probe, scan_keys);
 	while (flow_probe_next(probe))
 	{
 		Datum values[FLOW_MAX_KEY_COLUMNS];
-		FlowKey key = key_of_row(store, probe->slot, values);
+		FlowKey key = flow_key_of_row(store, probe->slot, HEADER_COLUMNS, values);
 		TimestampTz due = DatumGetTimestampTz(probe->slot->tts_values[COL_DUE]);
 		FlowKeyTimers *timers;
 
 		CHECK_FOR_INTERRUPTS();
 
 		/* A page cannot end between rows that the index does not tell apart. */
-		stopped =
-			*wanted <= 0 && (due != table->horizon || stored_hash(key.hash) != table->horizon_hash);
+		stopped = *wanted <= 0 &&
+				  (due != table->horizon || flow_stored_hash(key.hash) != table->horizon_hash);
 		table->horizon = due;
-		table->horizon_hash = stored_hash(key.hash);
+		table->horizon_hash = flow_stored_hash(key.hash);
 		if (stopped)
 			break;
 
@@ -247,7 +221,8 @@ flow_timers_read_page(FlowTimerTable *table)
 	int wanted = PAGE_KEYS;
 
 	if (!read_keys(table, BTEqualStrategyNumber, table->horizon_hash, &wanted) &&
-		!read_keys(table, BTGreaterStrategyNumber, stored_hash(table->store->range.lower), &wanted))
+		!read_keys(table, BTGreaterStrategyNumber, flow_stored_hash(table->store->range.lower),
+				   &wanted))
 		table->horizon = FLOW_TIME_MAX;
 }
 
@@ -266,7 +241,7 @@ flow_timers_least_event_time(const FlowTimerTable *table)
 	{
 		const Datum *values = probe->slot->tts_values;
 
-		if (flow_key_in_range(table->store->range, hash_of_row(probe->slot)))
+		if (flow_key_in_range(table->store->range, flow_hash_of_row(probe->slot)))
 		{
 			least = DatumGetTimestampTz(values[COL_HOLDS_AT]);
 			break;
@@ -280,7 +255,6 @@ flow_timers_least_event_time(const FlowTimerTable *table)
 static void
 write_key(FlowTableWriter *writer, FlowKeyTimers *timers)
 {
-	int nkeys = timers->table->store->key_type->ncolumns;
 	Datum values[HEADER_COLUMNS + FLOW_MAX_KEY_COLUMNS];
 	bool nulls[HEADER_COLUMNS + FLOW_MAX_KEY_COLUMNS] = {0};
 	bool stored = ItemPointerIsValid(&timers->tid);
@@ -314,15 +288,13 @@ write_key(FlowTableWriter *writer, FlowKeyTimers *timers)
 		flow_time_lower(&least, timers->first[i].on_time_from);
 	}
 	values[COL_DUE] = TimestampTzGetDatum(timers->stored_due);
-	values[COL_HASH] = Int32GetDatum(stored_hash(timers->entry->hash));
 	values[COL_TRIGGER_TIMES] = flow_pack_times(triggers, timers->count);
 	values[COL_EVENT_TIMES] = same_times ? 0 : flow_pack_times(events, timers->count);
 	values[COL_ON_TIME_FROM] = none_late ? 0 : flow_pack_times(on_time, timers->count);
 	values[COL_HOLDS_AT] = TimestampTzGetDatum(least);
 	nulls[COL_EVENT_TIMES] = nulls[COL_HOLDS_AT] = same_times;
 	nulls[COL_ON_TIME_FROM] = none_late;
-	memcpy(&values[HEADER_COLUMNS], timers->entry->values, nkeys * sizeof(Datum));
-	memcpy(&nulls[HEADER_COLUMNS], timers->entry->nulls, nkeys * sizeof(bool));
+	flow_key_to_row(timers->table->store, timers->entry, HEADER_COLUMNS, values, nulls);
 	flow_table_write(writer, &timers->tid, values, nulls);
 }
 
@@ -388,5 +360,5 @@ flow_timer_hash(PG_FUNCTION_ARGS)
 		if (!nulls[i] && TupleDescAttr(type->desc, i)->attlen == -1)
 			values[i] = PointerGetDatum(PG_DETOAST_DATUM_PACKED(values[i]));
 	}
-	PG_RETURN_INT32(stored_hash(flow_key_hash(type, values, nulls)));
+	PG_RETURN_INT32(flow_stored_hash(flow_key_hash(type, values, nulls)));
 }

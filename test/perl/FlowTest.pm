@@ -94,8 +94,10 @@ sub random_between
 sub _psql
 {
 	my ($query) = @_;
-	my ($status, $out, $error) = $node->psql($ENV{PGDATABASE}, $query, timeout => $timeout);
+	my ($status, $out, $error) = eval { $node->psql($ENV{PGDATABASE}, $query, timeout => $timeout) };
 
+	# It dies if psql, finding no server, exits before it is given the query.
+	return ('', $@) if $@;
 	return ($out =~ s/^\n+//r, $status ? $error : '');
 }
 
