@@ -127,6 +127,17 @@ extern PGDLLEXPORT bool flow_is_late(FlowCall *call);
 extern PGDLLEXPORT bool flow_is_backfill(FlowCall *call);
 extern PGDLLEXPORT Jsonb *flow_parameters(FlowCall *call);
 
+typedef enum FlowOperation
+{
+	FLOW_INSERT,
+	FLOW_UPDATE,
+	FLOW_DELETE,
+} FlowOperation;
+
+/* For a source with changes.  The old row is NULL but for an update, and lasts until the next. */
+extern PGDLLEXPORT FlowOperation flow_operation(FlowCall *call);
+extern PGDLLEXPORT const FlowRow *flow_old_row(FlowCall *call);
+
 /* The watermark of one input or, with NULL, the least of them all. */
 extern PGDLLEXPORT TimestampTz flow_watermark(FlowCall *call, const char *stream);
 

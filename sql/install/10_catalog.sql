@@ -43,6 +43,7 @@ CREATE TABLE flow.log (
     arrival timestamptz NOT NULL DEFAULT '-infinity',  -- a stream's is its system watermark
     scanned_at timestamptz NOT NULL DEFAULT '-infinity',
     messages bigint NOT NULL DEFAULT 0,
+    duplicates bigint NOT NULL DEFAULT 0,
     -- The rest is a FlowSourceTime.  A stream's "newest" is its lanes' last_event.
     watermark timestamptz NOT NULL DEFAULT '-infinity',
     newest timestamptz NOT NULL DEFAULT '-infinity',
@@ -169,7 +170,9 @@ CREATE TABLE flow.dead_letter (
     row_type regtype NOT NULL,  -- 0 with no message
     arrival timestamptz NOT NULL,
     redriving boolean NOT NULL,
-    is_final boolean NOT NULL  -- of a window that has closed, so it cannot be redriven
+    is_final boolean NOT NULL,  -- of a window that has closed, so it cannot be redriven
+    is_delete boolean NOT NULL,
+    old_fields jsonb  -- of an update
 );
 
 CREATE TABLE flow.queue (relation regclass PRIMARY KEY, row_type regtype NOT NULL);

@@ -173,11 +173,11 @@ EXCEPTION WHEN OTHERS THEN
     PERFORM flow.fail(format('in %s, %s', what, SQLERRM), hint, SQLSTATE);
 END $$;
 
-CREATE FUNCTION flow.check_condition(p flow.pipeline_status, part jsonb, row_type regtype) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION flow.check_condition(p flow.pipeline_status, part jsonb, row_type regtype, argument text)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM flow.fail(format('skip_if is of type %s', type), 'Give a condition.', 'datatype_mismatch')
-    FROM flow.type_of(p, part, row_type, part ->> 'skip_if', 'skip_if')
+    PERFORM flow.fail(format('%s is of type %s', argument, type), 'Give a condition.', 'datatype_mismatch')
+    FROM flow.type_of(p, part, row_type, part ->> argument, argument)
     WHERE flow.base_type(type) <> 'boolean'::regtype;
 END $$;
 
@@ -288,7 +288,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- A computation's timer streams, as parts of their own.
+-- A computation's timer streams, or a source's, as parts of their own.
 CREATE FUNCTION flow.timer_parts(computation jsonb) RETURNS TABLE (kind text, name text, plan jsonb) IMMUTABLE
 BEGIN ATOMIC
     SELECT 'timers', t ->> 'part', t || flow.pick(computation, 'key')

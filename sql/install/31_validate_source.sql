@@ -59,6 +59,44 @@ BEGIN
     END IF;
 END $$;
 
+CREATE FUNCTION flow.check_changes(source jsonb, is_queue boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM flow.check_choice('changes', source ->> 'changes', '{true, false}');
+    PERFORM flow.check_choice('on_truncate', coalesce(source ->> 'on_truncate', 'refuse'), '{refuse, ignore}');
+    IF source -> 'changes' = 'false' THEN
+        PERFORM flow.fail('on_truncate is for a source with changes', 'Give changes => true, or leave it out.')
+        WHERE source ->> 'on_truncate' = 'refuse';
+    ELSIF is_queue OR NOT flow.is_captured(source) THEN
+        PERFORM flow.fail('only a table that is captured has changes',
+                          'Name a table in from_table, and leave out "finite" and rescan_every.');
+    ELSIF source ? 'dedup_by' THEN
+        PERFORM flow.fail('with changes it cannot have dedup_by',
+                          'The updates and deletes of a dropped row would still arrive. Leave one out.');
+    END IF;
+END $$;
+
+-- The keys that it has seen are a timer stream.
+CREATE FUNCTION flow.dedup_plan(p flow.pipeline_status, name text, row_type regtype) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    source jsonb := p.spec -> 'sources' -> name;
+    dedup_by text[] := flow.texts(source -> 'dedup_by');
+BEGIN
+    IF NOT source ?| '{dedup_by, dedup_window}' THEN
+        RETURN '{}';
+    ELSIF cardinality(dedup_by) NOT BETWEEN 1 AND 16 OR array_position(dedup_by, NULL) IS NOT NULL THEN
+        PERFORM flow.fail('dedup_by needs from 1 to 16 entries',
+                          'List the columns or expressions that tell a row from all others.');
+    END IF;
+    RETURN flow.pick(source, 'dedup_by') || jsonb_build_object(
+        'key', ARRAY(SELECT flow.key_column(expression, t.type, t.typmod, t.collation_id)
+                     FROM unnest(dedup_by) expression,
+                          flow.type_of(p, source, row_type, expression, 'dedup_by') t
+                     WHERE row_type IS NOT NULL),
+        'timers', ARRAY[jsonb_build_object('part', to_jsonb(name)::text, 'source', name,
+                                           'delay', flow.span(source, 'dedup_window', '1 ms'))]);
+END $$;
+
 CREATE FUNCTION flow.compile_source(p flow.pipeline_status, name text, whole boolean) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -86,11 +124,15 @@ BEGIN
     ELSIF NOT flow.is_captured(source) AND NOT (source -> 'backfill')::boolean THEN
         PERFORM flow.fail('a source that is finite or rescanned has no rows but its backfill',
                           'Leave "backfill" out.');
+    ELSIF source ? 'backfill_where' AND (is_queue OR source ?| '{from_query, rescan_every}'
+                                         OR NOT (source -> 'backfill')::boolean) THEN
+        PERFORM flow.fail('backfill_where is for the backfill of a table',
+                          'Leave it out. A query has its own WHERE, and skip_if is for all rows.');
     ELSIF source ? 'from_table' THEN
         PERFORM flow.check_source_table(p, source);
     END IF;
 
-    PERFORM flow.check_on_error(source);
+    PERFORM flow.check_on_error(source), flow.check_changes(source, is_queue);
     row_type := flow.stream_type(p, name);
     IF to_regtype(declared) <> row_type THEN
         PERFORM flow.fail(format('its rows are of type %s, not %s', row_type, declared),
@@ -109,17 +151,20 @@ BEGIN
 
     -- With a handler, event_time is of its outputs, and the computation checks it.
     PERFORM flow.check_source_time(p, source, CASE WHEN NOT source ? 'on_message' THEN row_type END);
-    PERFORM flow.check_condition(p, source, row_type);
+    PERFORM flow.check_condition(p, source, row_type, argument)
+    FROM unnest('{skip_if, backfill_where}'::text[]) argument;
     PERFORM flow.check_throttler(p.spec, source ->> 'throttler') WHERE whole;
     PERFORM flow.check_storable(row_type);
 
-    RETURN jsonb_strip_nulls(jsonb_build_object(
+    RETURN jsonb_strip_nulls(flow.dedup_plan(p, name, row_type) || jsonb_build_object(
         'search_path', path,
         'table', source -> 'from_table',
         'query', source -> 'from_query',
         'row_type', row_type::text,
         'queue', is_queue,
         'backfill', NOT is_queue AND (source -> 'backfill')::boolean,
+        'backfill_where', source -> 'backfill_where',
+        'changes', nullif(source -> 'changes', 'false'),
         'finite', finite,
         'captured', flow.is_captured(source),
         'skip_if', source -> 'skip_if',

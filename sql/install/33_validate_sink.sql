@@ -1,6 +1,12 @@
 -- The validator: sinks, and the statements that they run.
 
+-- An upsert sink of a source with changes applies its deletes too.
+CREATE FUNCTION flow.sink_mode(spec jsonb, sink jsonb) RETURNS text IMMUTABLE
+    RETURN CASE WHEN sink ->> 'mode' = 'upsert' AND spec -> 'sources' -> (sink ->> 'stream') -> 'changes' = 'true'
+                THEN 'mirror' ELSE sink ->> 'mode' END;
+
 -- The statement that writes "flow_rows", a batch of the row type with a column "#row" for order.
+-- That is negative for a mirror's deletes.
 -- Columns that the stream has gained since the sink was checked, and the table lacks, are left out.
 CREATE FUNCTION flow.sink_statement(row_type regtype, target regclass, mode text) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -29,18 +35,19 @@ BEGIN
           FROM flow.columns(target) t JOIN flow.columns(flow.relation_of(row_type)) s USING (name)
           WHERE NOT t.generated) shared;
 
-    RETURN CASE mode
-        WHEN 'append' THEN
-            format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM flow_rows r',
-                   target, c.names, c.vals)
-        WHEN 'upsert' THEN
+    IF mode = 'append' THEN
+        RETURN format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM flow_rows r',
+                      target, c.names, c.vals);
+    END IF;
+    RETURN concat_ws('; ',
+        CASE WHEN mode <> 'upsert' THEN
+            format('DELETE FROM %s t USING flow_rows r WHERE %s%s', target, c.same_key,
+                   CASE mode WHEN 'mirror' THEN ' AND r."#row" < 0' END) END,
+        CASE WHEN mode <> 'delete' THEN
             format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM '
-                   '(SELECT DISTINCT ON (%s) * FROM flow_rows r ORDER BY %4$s, r."#row" DESC) r '
-                   'ON CONFLICT (%s) DO %s', target, c.names, c.vals, c.key_values, c.key_names,
-                   coalesce('UPDATE SET ' || c.sets, 'NOTHING'))
-        WHEN 'delete' THEN
-            format('DELETE FROM %s t USING flow_rows r WHERE %s', target, c.same_key)
-    END;
+                   '(SELECT DISTINCT ON (%s) * FROM flow_rows r ORDER BY %4$s, pg_catalog.abs(r."#row") DESC) r '
+                   'WHERE r."#row" > 0 ON CONFLICT (%s) DO %s', target, c.names, c.vals, c.key_values,
+                   c.key_names, coalesce('UPDATE SET ' || c.sets, 'NOTHING')) END);
 END $$;
 
 -- An output's plan, with one sink or, if that is NULL, all of the stream's.
@@ -49,8 +56,9 @@ RETURNS jsonb STABLE
     RETURN jsonb_build_object(
         'stream', stream,
         'row_type', row_type::text,
-        'sinks', (SELECT jsonb_agg(jsonb_build_object('name', key, 'table', value -> 'to_table')
-                                   || flow.pick(value, 'mode', 'on_error'))
+        'sinks', (SELECT jsonb_agg(jsonb_build_object('name', key, 'table', value -> 'to_table',
+                                                      'mode', flow.sink_mode(p.spec, value))
+                                   || flow.pick(value, 'on_error'))
                   FROM jsonb_each(p.spec -> 'sinks')
                   WHERE value ->> 'stream' = stream AND key = coalesce(sink, key)));
 
@@ -59,7 +67,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     relation pg_class := flow.find_relation(p.owner, sink ->> 'to_table');
     target regclass := relation.oid;
-    mode text := sink ->> 'mode';
+    mode text := flow.sink_mode(p.spec, sink);
 BEGIN
     IF relation.relkind NOT IN ('r', 'p', 'v')
        OR EXISTS (SELECT FROM pg_partition_tree(target) t JOIN pg_class c ON c.oid = t.relid
@@ -72,7 +80,7 @@ BEGIN
                           'Name a table, or give the view an INSTEAD OF trigger.', 'wrong_object_type');
     ELSIF mode <> 'append' AND flow.primary_key(target) = '{}' THEN
         PERFORM flow.fail(format('%s has no primary key', target),
-                          format('Add one, not deferrable: mode ''%s'' finds rows by it.', mode),
+                          format('Add one, not deferrable: mode ''%s'' finds rows by it.', sink ->> 'mode'),
                           'invalid_table_definition');
     END IF;
 
@@ -80,6 +88,7 @@ BEGIN
                       format('Grant %s on it to %s.', privilege, p.owner), 'insufficient_privilege')
     FROM unnest(CASE mode WHEN 'append' THEN '{INSERT}'
                           WHEN 'upsert' THEN '{INSERT, UPDATE, SELECT}'
+                          WHEN 'mirror' THEN '{INSERT, UPDATE, DELETE, SELECT}'
                           ELSE '{DELETE, SELECT}' END::text[]) privilege
     WHERE NOT CASE privilege WHEN 'DELETE' THEN has_table_privilege(p.owner, target, privilege)
                              ELSE has_any_column_privilege(p.owner, target, privilege) END;
@@ -124,6 +133,7 @@ DECLARE
     row_type regtype;
     target regclass;
     written jsonb;
+    group_by text[] := '{}';
     inputs jsonb;
 BEGIN
     PERFORM flow.check_name('stream', stream);
@@ -154,7 +164,12 @@ BEGIN
     IF NOT p.spec -> 'sources' ? stream THEN
         RETURN written;
     END IF;
-    inputs := jsonb_build_array(flow.input_plan(p, name, stream, '{}'));
+
+    -- So that an update of the table's key comes as a delete and an insert.
+    IF flow.sink_mode(p.spec, sink) = 'mirror' THEN
+        group_by := flow.primary_key(target);
+    END IF;
+    inputs := jsonb_build_array(flow.input_plan(p, name, stream, group_by));
     RETURN written || flow.upstream_plan(p.spec, inputs) || jsonb_build_object(
         'search_path', flow.search_path(sink),
         'inputs', inputs,
@@ -162,5 +177,5 @@ BEGIN
                                      || jsonb_build_object('depends_on', ARRAY[stream])),
         'settings', flow.epoch_limits(p.spec -> 'settings'),
         'sets_aside', flow.sets_aside((p.spec -> 'sources' -> stream) || sink),
-        'key', '[]'::jsonb, 'in_order', false, 'partitions', 1);
+        'key', flow.match_key(p, sink, stream, group_by, NULL), 'in_order', false, 'partitions', 1);
 END $$;

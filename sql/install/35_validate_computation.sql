@@ -61,6 +61,9 @@ BEGIN
         PERFORM flow.fail(format('input "%s" has no handler', stream),
                           'Name a function in on_message. With none, a computation passes its '
                           'messages to a single output, and has no state or timers.');
+    ELSIF p.spec -> 'sources' -> stream -> 'changes' = 'true' THEN
+        PERFORM flow.fail(format('it would pass on the updates and deletes of "%s" as new rows', stream),
+                          'Name a function in on_message, which can call flow.operation().');
     END IF;
     PERFORM flow.check_assignable(name, type, target, target IS NOT NULL)
     FROM flow.columns(flow.relation_of(flow.stream_type(p, stream)));
@@ -108,6 +111,7 @@ BEGIN
         'is_source', p.spec -> 'sources' ? stream,
         'row_type', flow.stream_type(p, stream)::text,
         'group_by', group_by,
+        'changes', nullif(p.spec -> 'sources' -> stream -> 'changes', 'false'),
         'sets_aside', flow.sets_aside(p.spec -> 'sources' -> stream),
         'throttler', throttler,
         'throttler_copy', CASE WHEN throttler IS NOT NULL THEN array_position(
@@ -121,7 +125,7 @@ CREATE FUNCTION flow.skip_if_for(p flow.pipeline_status, computation jsonb, row_
                                  required boolean)
 RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM flow.check_condition(p, computation, row_type);
+    PERFORM flow.check_condition(p, computation, row_type, 'skip_if');
     RETURN computation ->> 'skip_if';
 EXCEPTION WHEN undefined_column THEN
     IF required THEN

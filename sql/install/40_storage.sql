@@ -66,24 +66,34 @@ BEGIN
               AND tgfoid IN ('flow.capture'::regproc, 'flow.guard_state'::regproc));
 END $$;
 
+CREATE FUNCTION flow.truncate_trigger_name(source flow.part) RETURNS text IMMUTABLE
+    RETURN '!flow_truncate_' || source.id::text;
+
+-- "definition" has %s for the table.
+CREATE FUNCTION flow.create_trigger(name text, relation regclass, definition text) RETURNS void
+BEGIN ATOMIC
+    SELECT flow.run_own_ddl(format('CREATE TRIGGER %I ' || definition, name, relation));
+    SELECT flow.run_own_ddl(format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', relation, name))
+    FROM pg_class WHERE oid = relation AND relkind <> 'v';
+END;
+
 -- Capture on a source, or the guard on a state table.  The lock waits out writers that would miss it.
 CREATE FUNCTION flow.add_trigger(part flow.part, relation regclass) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     relkind "char" := (SELECT relkind FROM pg_class WHERE oid = relation);
 BEGIN
     PERFORM flow.lock_table(relation, 'SHARE ROW EXCLUSIVE');
-    PERFORM flow.run_own_ddl(format(
-        CASE WHEN part.kind <> 'source' THEN
-                 'CREATE TRIGGER %I BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
-                 'FOR EACH STATEMENT EXECUTE FUNCTION flow.guard_state()'
-             ELSE 'CREATE TRIGGER %I '
-                 || CASE relkind WHEN 'v' THEN 'INSTEAD OF INSERT' WHEN 'p' THEN 'AFTER INSERT OR DELETE'
-                                 ELSE 'AFTER INSERT' END
-                 || ' ON %s FOR EACH ROW EXECUTE FUNCTION flow.capture()' END,
-        flow.trigger_name(part), relation));
-    PERFORM flow.run_own_ddl(format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', relation,
-                                    flow.trigger_name(part)))
-    WHERE relkind <> 'v';
+    PERFORM flow.create_trigger(flow.trigger_name(part), relation, CASE
+        WHEN part.kind <> 'source' THEN
+            'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
+            'FOR EACH STATEMENT EXECUTE FUNCTION flow.guard_state()'
+        ELSE CASE WHEN part.plan ? 'changes' THEN 'AFTER INSERT OR UPDATE OR DELETE'
+                  WHEN relkind = 'v' THEN 'INSTEAD OF INSERT'
+                  WHEN relkind = 'p' THEN 'AFTER INSERT OR DELETE'
+                  ELSE 'AFTER INSERT' END || ' ON %s FOR EACH ROW EXECUTE FUNCTION flow.capture()' END);
+    PERFORM flow.create_trigger(flow.truncate_trigger_name(part), relation,
+                                'BEFORE TRUNCATE ON %s EXECUTE FUNCTION flow.before_truncate()')
+    WHERE part.plan ? 'changes';
 END $$;
 
 CREATE FUNCTION flow.drop_trigger(part flow.part) RETURNS void LANGUAGE plpgsql AS $$
@@ -93,6 +103,9 @@ BEGIN
     IF relation IS NOT NULL THEN
         PERFORM flow.lock_table(relation, 'ACCESS EXCLUSIVE');
         EXECUTE format('DROP TRIGGER %I ON %s', flow.trigger_name(part), relation);
+    END IF;
+    IF relation IS NOT NULL AND part.plan ? 'changes' THEN
+        EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', flow.truncate_trigger_name(part), relation);
     END IF;
 END $$;
 

@@ -23,9 +23,9 @@ CREATE FUNCTION flow.reshaping(old jsonb, new jsonb) RETURNS text IMMUTABLE
 
 CREATE FUNCTION flow.is_another_source(old flow.part, new jsonb) RETURNS boolean STABLE
     RETURN (coalesce(flow.trigger_table(old), to_regclass(old.plan ->> 'table')),
-            flow.pick(old.plan, 'query', 'finite', 'captured', 'timed_by_handler'))
+            flow.pick(old.plan, 'query', 'finite', 'captured', 'changes', 'timed_by_handler'))
            IS DISTINCT FROM (to_regclass(new ->> 'table'),
-                             flow.pick(new, 'query', 'finite', 'captured', 'timed_by_handler'));
+                             flow.pick(new, 'query', 'finite', 'captured', 'changes', 'timed_by_handler'));
 
 CREATE FUNCTION flow.has_backlog(job_part int) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -80,6 +80,11 @@ BEGIN
     ELSIF old.kind = 'stream' AND old.plan -> 'row_type' <> new -> 'row_type' THEN
         problem := CASE WHEN NOT flow.is_at_rest(p) OR flow.has_unread_rows(old.id)
                         THEN flow.needs_stop('cannot get a new row type while it may have unread rows') END;
+    ELSIF old.plan ? 'source' THEN
+        what := format('source "%s"', old.plan ->> 'source');
+        problem := CASE WHEN old.plan -> 'key' <> new -> 'key' AND flow.has_timers(old.id)
+                        THEN ARRAY['remembers keys, so its dedup_by is fixed',
+                                   'To give them up, run it once without dedup_by.'] END;
     ELSIF old.plan ? 'layout' AND p.spec -> 'computations' ? (old.plan ->> 'computation') THEN
         what := format('window "%s"', old.plan ->> 'computation');
         problem := CASE WHEN NOT flow.has_same_panes(old.plan, new) AND flow.has_timers(old.id)

@@ -34,7 +34,7 @@ BEGIN
                 WHEN key IN ('from_table', 'to_table', 'state') AND text ~ '^\d+$'
                     THEN to_jsonb(text::oid::regclass)
                 WHEN key IN ('from_table', 'to_table', 'state', 'row_type')
-                     OR (key LIKE 'on\_%' AND key <> 'on_error')
+                     OR (key LIKE 'on\_%' AND key NOT IN ('on_error', 'on_truncate'))
                     THEN to_jsonb(flow.qualify(format('%s "%s"', kind, name), key, text, path))
                 ELSE value END), '{}')
             FROM jsonb_each(args), concat(value #>> '{}') text
@@ -239,7 +239,7 @@ BEGIN
     PERFORM flow.unwatch_ddl(p.id);
     PERFORM flow.drop_part(t) FROM flow.part t
     WHERE t.id = old.id
-       OR (t.pipeline = p.id AND old.kind = 'computation' AND t.plan ->> 'computation' = old.name);
+       OR (t.pipeline = p.id AND t.kind = 'timers' AND t.plan ->> old.kind = old.name);
 
     -- A stream goes with the last of its writer and its readers.
     PERFORM flow.drop_part(t) FROM flow.part t

@@ -88,9 +88,10 @@ END $$;
 
 CREATE FUNCTION flow.letters_to_redrive(pipeline_id int, parts text[], after bigint, most int)
 RETURNS TABLE (id bigint, computation text, stream text, message_id text, fields jsonb, event_time timestamptz,
-               arrival timestamptz) STABLE
+               arrival timestamptz, is_delete boolean, old_fields jsonb) STABLE
 BEGIN ATOMIC
-    SELECT id, computation, stream, message_id, fields, coalesce(event_time, '-infinity'), arrival
+    SELECT id, computation, stream, message_id, fields, coalesce(event_time, '-infinity'), arrival, is_delete,
+           old_fields
     FROM flow.dead_letter WHERE id > after AND redriving AND pipeline = pipeline_id AND computation = ANY (parts)
     ORDER BY id LIMIT most;
 END;
@@ -120,16 +121,21 @@ BEGIN
     RETURN marked;
 END $$;
 
+-- A row's JSON, after a column was dropped or renamed.  One of the two names is empty.
+CREATE FUNCTION flow.follow_in_json(fields jsonb, columns text[], old_name text, new_name text) RETURNS jsonb
+IMMUTABLE STRICT
+    RETURN (SELECT coalesce(jsonb_object_agg(CASE WHEN is_lost THEN new_name ELSE key END, value), '{}')
+            FROM jsonb_each(fields), coalesce(key = nullif(old_name, ''), key <> ALL (columns)) is_lost
+            WHERE NOT is_lost OR new_name <> '');
+
 -- A letter is read back by its columns' names.  Give the name of one that was dropped, or a new name.
 CREATE FUNCTION flow.follow_in_letters(rows regclass, old_name text, new_name text) RETURNS void
 BEGIN ATOMIC
-    UPDATE flow.dead_letter d
-    SET (fields, message) = (
-        SELECT coalesce(jsonb_object_agg(CASE WHEN is_lost THEN new_name ELSE key END, value), '{}'),
-               coalesce(jsonb_object_agg(CASE WHEN is_lost THEN new_name ELSE key END, d.message -> key), '{}')
-        FROM jsonb_each(d.fields),
-             coalesce(key = old_name, key <> ALL ((SELECT flow.column_names(rows))::text[])) is_lost
-        WHERE NOT is_lost OR new_name IS NOT NULL)
+    UPDATE flow.dead_letter
+    SET fields = flow.follow_in_json(fields, columns, old_name, new_name),
+        old_fields = flow.follow_in_json(old_fields, columns, old_name, new_name),
+        message = flow.follow_in_json(message, columns, old_name, new_name)
+    FROM flow.column_names(rows) columns
     WHERE row_type = flow.row_type_of(rows) AND EXISTS (SELECT FROM flow.uses WHERE relation = rows);
 END;
 

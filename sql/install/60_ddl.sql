@@ -67,7 +67,7 @@ BEGIN
         RETURN;
     END IF;
 
-    PERFORM flow.follow_in_letters(a.attrelid, NULL, a.attname)
+    PERFORM flow.follow_in_letters(a.attrelid, '', a.attname)
     FROM pg_event_trigger_ddl_commands() c JOIN pg_attribute a ON (a.attrelid, a.attnum) = (c.objid, c.objsubid)
     WHERE c.classid = 'pg_class'::regclass;
 
@@ -133,7 +133,7 @@ BEGIN
             USING ERRCODE = 'dependent_objects_still_exist', HINT = 'flow.drop_pipeline() removes it.';
     END IF;
 
-    PERFORM flow.follow_in_letters(objid, address_names[3], NULL) FROM pg_event_trigger_dropped_objects()
+    PERFORM flow.follow_in_letters(objid, address_names[3], '') FROM pg_event_trigger_dropped_objects()
     WHERE classid = 'pg_class'::regclass AND objsubid > 0;
 
     -- The same command may add a column of that name, which must not get the old one's values.
@@ -156,3 +156,30 @@ BEGIN ATOMIC
                      'Attach the table empty, and then insert the rows.', 'dependent_objects_still_exist')
     FROM flow.part t JOIN flow.pipeline p ON p.id = t.pipeline WHERE flow.trigger_name(t) = trigger_name;
 END;
+
+-- The sources with changes that would be misled if a table's rows went with no deletes.
+CREATE FUNCTION flow.needing_deletes(relation regclass) RETURNS TABLE (pipeline text, source text) STABLE
+BEGIN ATOMIC
+    SELECT p.name, t.name
+    FROM flow.log l JOIN flow.part t USING (id) JOIN flow.pipeline p ON p.id = t.pipeline
+    WHERE l.relation IN (SELECT needing_deletes.relation
+                         UNION SELECT relid FROM pg_partition_ancestors(needing_deletes.relation))
+      AND t.plan ? 'changes' AND p.spec -> 'sources' -> t.name ->> 'on_truncate' IS DISTINCT FROM 'ignore';
+END;
+
+-- For src/run/utility.c too.
+CREATE FUNCTION flow.refuse_removal(relation regclass) RETURNS void
+BEGIN ATOMIC
+    SELECT flow.fail(format('source "%s" of pipeline "%s" would miss the deletes of the rows of %s',
+                            source, pipeline, relation),
+                     'DELETE them, or give the source on_truncate => ''ignore''.',
+                     'dependent_objects_still_exist')
+    FROM flow.needing_deletes(relation);
+END;
+
+CREATE FUNCTION flow.before_truncate() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM flow.refuse_removal(TG_RELID);
+    RETURN NULL;
+END $$;

@@ -26,7 +26,9 @@ CREATE FUNCTION flow.add_source(
     max_drift interval DEFAULT NULL, throttler text DEFAULT NULL, on_message text DEFAULT NULL,
     outputs text[] DEFAULT NULL, mode text DEFAULT 'transform', state regclass DEFAULT NULL,
     partition_by text[] DEFAULT NULL, parameters jsonb DEFAULT NULL, on_init text DEFAULT NULL,
-    on_sync text DEFAULT NULL, on_error text DEFAULT 'retry')
+    on_sync text DEFAULT NULL, on_error text DEFAULT 'retry', backfill_where text DEFAULT NULL,
+    changes boolean DEFAULT false, on_truncate text DEFAULT NULL, dedup_by text[] DEFAULT NULL,
+    dedup_window interval DEFAULT NULL)
 RETURNS void SET intervalstyle = postgres
     RETURN flow.invoke('add_source', p, jsonb_build_object(
         'name', name, 'search_path', current_schemas(false), 'from_table', from_table::oid,
@@ -35,7 +37,8 @@ RETURNS void SET intervalstyle = postgres
         'finite', finite, 'skip_if', skip_if, 'rescan_every', rescan_every, 'retention', retention,
         'max_drift', max_drift, 'throttler', throttler, 'on_message', on_message, 'outputs', outputs,
         'mode', mode, 'state', state::oid, 'partition_by', partition_by, 'parameters', parameters,
-        'on_init', on_init, 'on_sync', on_sync, 'on_error', on_error));
+        'on_init', on_init, 'on_sync', on_sync, 'on_error', on_error, 'backfill_where', backfill_where,
+        'changes', changes, 'on_truncate', on_truncate, 'dedup_by', dedup_by, 'dedup_window', dedup_window));
 
 CREATE FUNCTION flow.add_computation(
     p text, name text, inputs text[] DEFAULT NULL, group_by text[] DEFAULT NULL,

@@ -46,6 +46,10 @@ CREATE FUNCTION flow.is_backfill(index int DEFAULT NULL) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_sql_is_backfill';
 CREATE FUNCTION flow.state_exists(index int DEFAULT NULL) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_sql_state_exists';
+CREATE FUNCTION flow.operation(index int DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_sql_operation';
+CREATE FUNCTION flow.old_row(row_type anyelement, index int DEFAULT NULL) RETURNS anyelement
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_sql_old_row';
 CREATE FUNCTION flow.watermark(stream text DEFAULT NULL) RETURNS timestamptz
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_sql_watermark';
 CREATE FUNCTION flow.parameters() RETURNS jsonb

@@ -72,7 +72,8 @@ LEFT JOIN LATERAL (SELECT f.* WHERE p.is_managed) own ON true;
 
 CREATE VIEW flow.sources WITH (security_barrier) AS
 SELECT p.name AS pipeline, s.name AS source, s.messages, s.future_messages, s.watermark,
-       b.messages AS backlog, coalesce(greatest(statement_timestamp() - b.oldest, '0'), '0') AS lag, s.ended
+       b.messages AS backlog, coalesce(greatest(statement_timestamp() - b.oldest, '0'), '0') AS lag, s.ended,
+       s.duplicates
 FROM flow.visible p JOIN flow.log_status s ON s.pipeline = p.id AND s.kind = 'source',
      flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b;
 
@@ -204,7 +205,9 @@ WHERE o -> 'depends_on' ? i.input;
 CREATE VIEW flow.dead_letters WITH (security_barrier) AS
 SELECT (SELECT p.name FROM flow.visible p WHERE p.id = d.pipeline) AS pipeline,
        d.id, d.computation, d.stream, d.key, d.message, d.event_time, d.error, d.failed_at, d.message_id,
-       d.redriving, d.is_final
+       d.redriving, d.is_final,
+       CASE WHEN d.is_delete THEN 'delete' WHEN d.old_fields IS NOT NULL THEN 'update'
+            WHEN d.message IS NOT NULL THEN 'insert' END AS operation
 FROM flow.dead_letter d WHERE d.pipeline IN (SELECT id FROM flow.visible WHERE is_managed);
 
 GRANT SELECT ON flow.visible, flow.pipelines, flow.sources, flow.computations, flow.partitions,

@@ -148,6 +148,18 @@ flow_parse_expression(const char *text, TupleDesc desc)
 	return transform_target(linitial(targets), desc, text, false);
 }
 
+/* "texts" is a list of strings. */
+List *
+flow_parse_expressions(List *texts, TupleDesc desc)
+{
+	List *expressions = NIL;
+	ListCell *cell;
+
+	foreach(cell, texts)
+		expressions = lappend(expressions, flow_parse_expression(lfirst(cell), desc));
+	return expressions;
+}
+
 /* A list of TargetEntry, named as SELECT would name them, which may have aggregates. */
 List *
 flow_parse_select_list(const char *text, TupleDesc desc)

@@ -19,6 +19,7 @@ extern int flow_find_column(TupleDesc desc, const char *name);
 extern int flow_require_column(TupleDesc desc, const char *name);
 extern char *flow_column_names(TupleDesc desc);
 extern Expr *flow_parse_expression(const char *text, TupleDesc desc);
+extern List *flow_parse_expressions(List *texts, TupleDesc desc);
 extern List *flow_parse_select_list(const char *text, TupleDesc desc);
 extern char *flow_expression_name(const char *text, TupleDesc desc);
 extern TupleDesc flow_desc_of(List *expressions);

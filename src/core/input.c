@@ -58,6 +58,7 @@ flow_input_open(FlowInput *input, const Jsonb *plan, FlowWatchList *watches)
 	input->slicing = slicing ? flow_record_int32(slicing, "id") : 0;
 	input->context = CurrentMemoryContext;
 	input->is_source = flow_plan_bool(plan, "is_source");
+	input->has_changes = flow_plan_bool(plan, "changes");
 	input->priority = (int) flow_plan_int(plan, "priority");
 	input->sets_aside = flow_plan_bool(plan, "sets_aside");
 	input->log = flow_log_open(input->cursor.log, AccessShareLock);
@@ -73,7 +74,10 @@ flow_input_open(FlowInput *input, const Jsonb *plan, FlowWatchList *watches)
 											 key->atttypid, key->atttypmod, NameStr(key->attname)));
 	}
 
-	input->message_desc = flow_message_desc(input->row_desc, input->key_type->desc);
+	input->message_desc = flow_message_desc(
+		input->row_desc, input->has_changes ? flow_desc_extend(input->key_type->desc, NULL,
+															   input->row_desc->tdtypeid)
+											: input->key_type->desc);
 	input->held = flow_reorder_create(input->message_desc);
 	input->next_chunk = input->cursor.replay_from;
 	input->last_chunk = -1;
@@ -84,24 +88,38 @@ flow_input_open(FlowInput *input, const Jsonb *plan, FlowWatchList *watches)
 	input->mark.unread_from = FLOW_TIME_MIN;
 }
 
-/*
- * The expressions that the intake computes for the input's source; either may be
- * NULL.  Their search path holds until the GUC nest level that this returns ends.
- */
-int
-flow_input_enter_source(const FlowInput *input, Expr **skip_if, Expr **event_time)
+static void
+parse_source(FlowInput *input)
 {
 	Jsonb *plan = flow_record_jsonb(
 		flow_rows_first(NULL, "part_pkey", FLOW_INDEX_KEY(input->cursor.log)), "plan");
 	char *time =
 		flow_plan_bool(plan, "timed_by_handler") ? NULL : flow_plan_text(plan, "event_time");
+	MemoryContext caller = MemoryContextSwitchTo(input->context);
+	char *path = flow_plan_text(plan, "search_path");
+
+	flow_set_in_scope("search_path", path);
+	input->source_skip_if = flow_parse_condition(flow_plan_text(plan, "skip_if"), input->row_desc);
+	if (time != NULL)
+		input->source_time = flow_assign_to(flow_parse_expression(time, input->row_desc),
+											TIMESTAMPTZOID, -1, "event_time");
+	input->source_keys = flow_parse_expressions(flow_plan_list(plan, "dedup_by"), input->row_desc);
+	input->source_path = path;
+	MemoryContextSwitchTo(caller);
+}
+
+/*
+ * Sets the input's "source" expressions, any of which may be NULL.  Their search path
+ * holds until the GUC nest level that this returns ends.
+ */
+int
+flow_input_enter_source(FlowInput *input)
+{
 	int guc_level = NewGUCNestLevel();
 
-	flow_set_in_scope("search_path", flow_plan_text(plan, "search_path"));
-	*skip_if = flow_parse_condition(flow_plan_text(plan, "skip_if"), input->row_desc);
-	*event_time = time ? flow_assign_to(flow_parse_expression(time, input->row_desc),
-										TIMESTAMPTZOID, -1, "event_time")
-					   : NULL;
+	if (input->source_path == NULL)
+		parse_source(input);
+	flow_set_in_scope("search_path", input->source_path);
 	return guc_level;
 }
 
@@ -205,6 +223,8 @@ flow_input_compute(const FlowInput *input, FlowBatch *batch)
 			flow_field(batch, FLOW_FIELD_FLAGS)[row] |= nulls[row] ? FLOW_FLAG_NULL_IN_KEY : 0;
 	}
 
+	if (input->has_changes)
+		flow_batch_fill(batch, flow_old_row_column(input), 0, true);
 	if (!input->spread)
 		flow_key_hash_batch(input->key_type, &batch->columns[first_key], batch->nrows, hashes);
 	for (int row = 0; input->spread && row < batch->nrows; row++)
@@ -278,6 +298,8 @@ unpack_messages(FlowInput *input, Snapshot snapshot)
 		return NULL;
 	batch =
 		list_length(parts) == 1 ? unpack_part(input, linitial(parts)) : join_parts(input, parts);
+	if (input->has_changes)
+		flow_input_pair_changes(input, batch);
 	input->row_size =
 		(flow_batch_size(batch, input->row_desc->natts, 0, batch->nrows) + batch->nrows / 2) /
 		batch->nrows;
@@ -320,7 +342,8 @@ choose_rows(FlowInput *input, TimestampTz watermark)
 				   time >= DatumGetTimestampTz(watermarks[row]) &&
 				   (flags[row] & FLOW_FLAG_LATE) == 0;
 
-		if (!all_new && flow_cursor_has_passed(&input->cursor, batch, row, hold))
+		if ((flags[row] & FLOW_FLAG_PAIRED) ||
+			(!all_new && flow_cursor_has_passed(&input->cursor, batch, row, hold)))
 			continue;
 		if (hold)
 			input->to_hold[input->nto_hold++] = row;

@@ -25,6 +25,7 @@ struct FlowInput
 
 	FlowLog *log;
 	bool is_source;
+	bool has_changes; /* then a message has its old row after its key */
 	int *stored_columns;
 	const FlowKeyType *key_type;
 	List *key_exprs;
@@ -36,6 +37,12 @@ struct FlowInput
 	TupleDesc message_desc;
 	MemoryContext context;
 	FlowCursor cursor;
+
+	/* What the intake computes for a source's rows; see flow_input_enter_source(). */
+	char *source_path;
+	Expr *source_skip_if;
+	Expr *source_time;
+	List *source_keys;
 
 	/* The chunk at the cursor, if "loaded".  Its arrays are not valid. */
 	bool loaded;
@@ -64,14 +71,20 @@ struct FlowInput
 #define flow_message_has_flag(message, flag) \
 	((DatumGetInt16(flow_message_field(message, FLOW_FIELD_FLAGS)) & (flag)) != 0)
 
+#define flow_old_row_column(input) ((input)->row_desc->natts + (input)->key_type->ncolumns)
+
 extern FlowInput *flow_input_describe(const Jsonb *plan, FlowWatchList *watches);
 extern void flow_input_open(FlowInput *input, const Jsonb *plan, FlowWatchList *watches);
 extern void flow_input_compute(const FlowInput *input, FlowBatch *batch);
-extern int flow_input_enter_source(const FlowInput *input, Expr **skip_if, Expr **event_time);
+extern int flow_input_enter_source(FlowInput *input);
 extern bool flow_input_load(FlowInput *input, Snapshot snapshot, TimestampTz watermark);
 extern void flow_input_reach_mark(FlowInput *input, Size memory_limit);
 extern void flow_input_replay(FlowInput *input, Snapshot snapshot, Size memory_limit);
 extern void flow_input_note_released(FlowInput *input);
 extern bool flow_input_store(FlowInput *input);
+
+/* change.c */
+extern void flow_input_pair_changes(const FlowInput *input, FlowBatch *batch);
+extern Datum flow_message_old_row(const FlowMessage *message);
 
 #endif /* FLOW_INPUT_H */

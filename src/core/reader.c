@@ -203,7 +203,7 @@ peek_direct(FlowReader *reader, FlowInput *input)
 
 	if (reader->in_order)
 	{
-		message->late = true;
+		message->late = !flow_message_has_flag(message, FLOW_FLAG_CHANGE);
 		return FLOW_STEP_DIRECT;
 	}
 
@@ -213,8 +213,9 @@ peek_direct(FlowReader *reader, FlowInput *input)
 	reader->event_clock = reader->watermark;
 	if (input->is_source)
 		flow_time_raise(&reader->arrival, next_arrival(input));
-	message->late = message->event_time < Max(input->watermark, reader->watermark) ||
-					flow_message_has_flag(message, FLOW_FLAG_LATE);
+	message->late = message->event_time < Max(input->watermark, reader->watermark)
+						? !flow_message_has_flag(message, FLOW_FLAG_CHANGE)
+						: flow_message_has_flag(message, FLOW_FLAG_LATE);
 	return FLOW_STEP_DIRECT;
 }
 

@@ -37,6 +37,12 @@ typedef enum FlowField
 #define FLOW_FLAG_UNKEYED 32
 #define FLOW_FLAG_NULL_IN_KEY 64
 
+/* A delete is logged as the old row, and an update as that and then the new; see core/change.c. */
+#define FLOW_FLAG_OLD 128
+#define FLOW_FLAG_NEW 256
+#define FLOW_FLAG_CHANGE (FLOW_FLAG_OLD | FLOW_FLAG_NEW)
+#define FLOW_FLAG_PAIRED 512 /* an old row that goes with the next, and is not delivered */
+
 /* How many messages early a key's entry is asked of the CPU's cache. */
 #define FLOW_LOOK_AHEAD 16
 

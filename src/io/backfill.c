@@ -2,13 +2,14 @@
  * backfill.c
  *		Opening a source: logging the rows that it begins with.
  *
- * Rows are packed in whatever order they are read, and nothing is sorted here.
+ * Rows are packed in whatever order they are read, and sorted only for dedup_by.
  * The chunks are staged in the inbox, and then appended in the order of their
  * least event times, for readers to merge.  It is all one transaction, so a
  * crash discards it.
  *
  * Capture began before this snapshot.  The inbox rows that it shows are in the
- * table as it reads it, so they are dropped; the others will arrive live.
+ * table as it reads it, so they are dropped; the others will arrive live, as will
+ * those that backfill_where leaves out.
  */
 #include "postgres.h"
 
@@ -17,7 +18,11 @@
 #include "access/xact.h"
 #include "base/role.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_operator_d.h"
+#include "data/compute.h"
 #include "data/convert.h"
+#include "data/message.h"
+#include "data/pack.h"
 #include "executor/spi.h"
 #include "io/backfill.h"
 #include "io/inbox.h"
@@ -30,9 +35,13 @@
 #include "utils/memutils.h"
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
+#include "utils/tuplesort.h"
+#include "utils/typcache.h"
 
 /* A table up to this size takes milliseconds to read. */
 #define QUICK_BLOCKS 1024
+
+#define SORT_MEMORY_KB (32 * 1024)
 
 typedef struct StagedChunk
 {
@@ -53,6 +62,11 @@ typedef struct Backfill
 	FlowConverter *converter;
 	FlowBatch *batch;
 	MemoryContext row_context;
+
+	bool dedups;			/* a rescan leaves that to the intake */
+	Tuplesortstate *sort;	/* or NULL */
+	TupleTableSlot *sorted; /* of "timed_desc", and the row's number */
+	int64 nsorted;
 } Backfill;
 
 /*
@@ -115,23 +129,99 @@ stage_chunk(void *arg, FlowChunk *chunk, const FlowChunkNote *note)
 }
 
 static void
-stage_batch(Backfill *backfill)
+stage_evaluated(Backfill *backfill, FlowBatch *batch)
 {
 	FlowSource *source = backfill->source;
-	FlowBatch *batch = backfill->batch;
-	MemoryContext caller = MemoryContextSwitchTo(batch->context);
 	FlowChunk chunk = flow_chunk_empty();
 	FlowChunkNote note;
 
-	flow_source_evaluate(source, batch);
+	for (int row = 0; backfill->dedups && row < batch->nrows; row++)
+		flow_source_dedup(source, batch, row, backfill->arrival);
 	note = flow_chunk_note(flow_source_is_timed(source) ? flow_source_times(source, batch) : NULL,
 						   batch->nrows, backfill->arrival, list_length(backfill->staged));
 	flow_chunk_slice(source->log, &chunk, batch, source->stored_columns, flow_source_pack, source);
 	stage_chunk(backfill, &chunk, &note);
+}
 
+static void
+add_to_sort(Backfill *backfill, FlowBatch *batch)
+{
+	TupleTableSlot *slot = backfill->sorted;
+
+	for (int row = 0; row < batch->nrows; row++)
+	{
+		ExecClearTuple(slot);
+		flow_batch_get_row(batch, row, batch->ncolumns, slot->tts_values, slot->tts_isnull);
+		slot->tts_values[batch->ncolumns] = Int64GetDatum(backfill->nsorted++);
+		slot->tts_isnull[batch->ncolumns] = false;
+		tuplesort_puttupleslot(backfill->sort, ExecStoreVirtualTuple(slot));
+	}
+}
+
+static void
+take_unevaluated(Backfill *backfill, FlowBatch *batch)
+{
+	flow_source_evaluate(backfill->source, batch, 0);
+	(backfill->sort ? add_to_sort : stage_evaluated)(backfill, batch);
+}
+
+/* Hands the rows so far, if there are any, to one of the functions above. */
+static void
+end_batch(Backfill *backfill, void (*take)(Backfill *backfill, FlowBatch *batch))
+{
+	MemoryContext caller;
+
+	if (backfill->batch == NULL)
+		return;
+	caller = MemoryContextSwitchTo(backfill->batch->context);
+	take(backfill, backfill->batch);
 	MemoryContextSwitchTo(caller);
-	flow_batch_free(batch);
+	flow_batch_free(backfill->batch);
 	backfill->batch = NULL;
+}
+
+static void
+add_row(Backfill *backfill, const Datum *values, const bool *nulls,
+		void (*take)(Backfill *backfill, FlowBatch *batch))
+{
+	if (backfill->batch == NULL)
+		backfill->batch = flow_batch_create(backfill->context, backfill->source->timed_desc, 0);
+	flow_batch_append(backfill->batch, values, nulls);
+	if (flow_scan_batch_is_full(backfill->batch))
+		end_batch(backfill, take);
+}
+
+/* The first row of a key is the one that would be delivered first. */
+static void
+begin_sort(Backfill *backfill)
+{
+	TupleDesc desc = flow_desc_extend(backfill->source->timed_desc, NULL, INT8OID);
+	AttrNumber columns[] = {(AttrNumber) (backfill->source->row_desc->natts + 1),
+							(AttrNumber) desc->natts};
+	Oid operators[] = {lookup_type_cache(TIMESTAMPTZOID, TYPECACHE_LT_OPR)->lt_opr,
+					   Int8LessOperator};
+
+	backfill->sorted = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	backfill->sort =
+		tuplesort_begin_heap(desc, lengthof(columns), columns, operators, (Oid[]){0, 0},
+							 (bool[]){false, false}, SORT_MEMORY_KB, NULL, TUPLESORT_NONE);
+}
+
+static void
+stage_sorted(Backfill *backfill)
+{
+	TupleTableSlot *slot = backfill->sorted;
+
+	tuplesort_performsort(backfill->sort);
+	while (tuplesort_gettupleslot(backfill->sort, true, false, slot, NULL))
+	{
+		CHECK_FOR_INTERRUPTS();
+		slot_getallattrs(slot);
+		add_row(backfill, slot->tts_values, slot->tts_isnull, stage_evaluated);
+	}
+	end_batch(backfill, stage_evaluated);
+	ExecDropSingleTupleTableSlot(slot);
+	tuplesort_end(backfill->sort);
 }
 
 static void
@@ -153,11 +243,7 @@ receive_row(TupleTableSlot *row, DestReceiver *receiver)
 
 	slot_getallattrs(row);
 	flow_convert(backfill->converter, row->tts_values, row->tts_isnull);
-	if (backfill->batch == NULL)
-		backfill->batch = flow_batch_create(backfill->context, backfill->source->timed_desc, 0);
-	flow_batch_append(backfill->batch, backfill->converter->values, backfill->converter->nulls);
-	if (flow_scan_batch_is_full(backfill->batch))
-		stage_batch(backfill);
+	add_row(backfill, backfill->converter->values, backfill->converter->nulls, take_unevaluated);
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(backfill->row_context);
@@ -181,7 +267,8 @@ stage_query(Backfill *backfill, const char *query)
 										.rShutdown = end_receiving,
 										.rDestroy = end_receiving,
 										.mydest = DestTuplestore};
-	flow_set_in_scope("search_path", backfill->source->search_path);
+	if (backfill->dedups && flow_source_is_timed(backfill->source))
+		begin_sort(backfill);
 
 	/* This plan is not parallel, as event times may come from any function. */
 	SPI_connect();
@@ -189,8 +276,9 @@ stage_query(Backfill *backfill, const char *query)
 	if (plan == NULL || SPI_execute_plan_extended(plan, &options) < 0)
 		elog(ERROR, "could not execute \"%s\"", query);
 	SPI_finish();
-	if (backfill->batch != NULL)
-		stage_batch(backfill);
+	end_batch(backfill, take_unevaluated);
+	if (backfill->sort != NULL)
+		stage_sorted(backfill);
 }
 
 /* The primary key's columns, or NULL. */
@@ -210,20 +298,44 @@ stage_table(Backfill *backfill, List *heaps, int64 blocks, bool in_session)
 {
 	FlowSource *source = backfill->source;
 	char *order = flow_source_is_timed(source) ? NULL : primary_key_columns(source->relid);
+	char *where =
+		source->backfill_where ? flow_deparse(source->backfill_where, source->row_desc) : NULL;
 
-	if (order == NULL && source->time_expr == NULL && source->skip_if == NULL && blocks >= 0)
+	if (order == NULL && where == NULL && source->time_expr == NULL && !flow_source_skips(source) &&
+		blocks >= 0)
 		flow_scan_heaps(source, heaps, backfill->arrival,
 						blocks > QUICK_BLOCKS && !in_session ? source->pipeline->workers - 1 : 0,
 						stage_chunk, backfill);
 	else
-		stage_query(backfill, psprintf("SELECT * FROM %s%s%s",
+		stage_query(backfill, psprintf("SELECT * FROM %s WHERE %s%s%s",
 									   quote_qualified_identifier(
 										   get_namespace_name(get_rel_namespace(source->relid)),
 										   get_rel_name(source->relid)),
-									   order ? " ORDER BY " : "", order ? order : ""));
+									   where ? where : "true", order ? " ORDER BY " : "",
+									   order ? order : ""));
 }
 
-/* Empties the inbox, and returns the greatest watermark that was declared in it. */
+/* Marks the rows of an inbox chunk that backfill_where takes. */
+static void
+skip_backfilled(const FlowSource *source, Snapshot snapshot, FlowChunk *chunk)
+{
+	int flags_column = source->row_desc->natts + 1;
+	ListCell *cell;
+
+	foreach(cell, flow_chunk_parts(source->log, snapshot, chunk, FLOW_ALL_KEYS))
+	{
+		FlowChunk *part = lfirst(cell);
+		FlowBatch *batch = flow_batch_create(CurrentMemoryContext, source->timed_desc, part->nrows);
+
+		flow_chunk_unpack(source->log, part, batch, source->row_desc, source->stored_columns);
+		flow_source_evaluate(source, batch, part->flags);
+		flow_compute_skipped(batch, flags_column, source->backfill_where, source->row_desc, 0);
+		part->flags = flow_pack_flags(batch, flags_column);
+		flow_log_update(source->log, part);
+	}
+}
+
+/* Takes the backfill's rows out of the inbox.  Returns the greatest watermark declared with them. */
 static TimestampTz
 drop_captured(const FlowSource *source, Snapshot snapshot)
 {
@@ -237,8 +349,13 @@ drop_captured(const FlowSource *source, Snapshot snapshot)
 		 after = flow_chunk_ticket(&chunk))
 	{
 		CHECK_FOR_INTERRUPTS();
-		flow_time_raise(&declared, chunk.watermark);
-		flow_log_delete(source->log, snapshot, &chunk);
+		if (source->backfill_where != NULL)
+			skip_backfilled(source, snapshot, &chunk);
+		else
+		{
+			flow_time_raise(&declared, chunk.watermark);
+			flow_log_delete(source->log, snapshot, &chunk);
+		}
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(caller);
@@ -319,6 +436,8 @@ stage_source(Backfill *backfill, bool in_session, bool cut)
 	int64 blocks = 0;
 	List *heaps = source->query ? NIL : find_heaps(source->relid, &blocks);
 
+	flow_set_in_scope("search_path", source->search_path);
+
 	/* Not the transaction's snapshot, which may be from before capture began. */
 	PushCopiedSnapshot(GetLatestSnapshot());
 	if (cut)
@@ -339,7 +458,8 @@ flow_backfill(FlowSource *source, const FlowEpoch *epoch, TimestampTz last_arriv
 	Backfill backfill = {.source = source,
 						 .arrival = last_arrival,
 						 .context = CurrentMemoryContext,
-						 .declared = FLOW_TIME_MIN};
+						 .declared = FLOW_TIME_MIN,
+						 .dedups = source->dedup != NULL};
 
 	if (source->backfill)
 	{

@@ -1,6 +1,6 @@
 /*
  * capture.c
- *		The trigger that copies a source's new rows.
+ *		The trigger that copies a source's new rows, and its changes if it has those.
  *
  * It runs in the producer's transaction, with the producer's rights, so it runs
  * no SQL and no code that a user wrote.  It only hands the row to the buffers in
@@ -15,7 +15,9 @@
 #include "base/catalog.h"
 #include "base/compat.h"
 #include "catalog/partition.h"
+#include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
+#include "data/message.h"
 #include "executor/tuptable.h"
 #include "io/capture.h"
 #include "io/inbox.h"
@@ -130,7 +132,7 @@ check_source(int32 source, Relation captured)
 }
 
 static const FlowInboxLog *
-find_inbox(int32 source, int32 pipeline)
+find_inbox(int32 source, int32 pipeline, bool has_changes)
 {
 	FlowInboxLog *inbox;
 	ListCell *cell;
@@ -140,7 +142,7 @@ find_inbox(int32 source, int32 pipeline)
 		if (((FlowInboxLog *) lfirst(cell))->source == source)
 			return lfirst(cell);
 	}
-	inbox = flow_inbox_open(source, pipeline);
+	inbox = flow_inbox_open(source, pipeline, has_changes);
 	inboxes = lappend(inboxes, inbox);
 	return inbox;
 }
@@ -164,9 +166,9 @@ create_target(const TriggerData *data)
 
 	target->trigger = data->tg_trigger->tgoid;
 	target->relid = RelationGetRelid(rel);
-	target->inbox = find_inbox(source, pipeline);
+	target->inbox = find_inbox(source, pipeline, TRIGGER_FOR_UPDATE(data->tg_trigger->tgtype));
 	target->stored_columns = flow_log_match_columns(target->inbox->log, RelationGetDescr(rel));
-	nstored = target->inbox->log->stored_desc->natts;
+	nstored = target->inbox->desc->natts;
 	target->values = palloc0(nstored * sizeof(Datum));
 	target->nulls = memset(palloc(nstored * sizeof(bool)), true, nstored * sizeof(bool));
 	return target;
@@ -218,33 +220,36 @@ find_target(const TriggerData *data)
 /*
  * An UPDATE that moves a row between partitions fires the delete trigger, and
  * then the insert trigger.  Other triggers' own inserts can come between, but
- * those are of later commands.  Returns true unless this event is a new row.
+ * those are of later commands.
  */
-static bool
-is_part_of_move(const TriggerData *data, int32 source)
+static void
+note_move(const TriggerData *data, int32 source)
 {
 	HeapTupleHeader tuple = data->tg_trigtuple->t_data;
+	MemoryContext caller;
+	Move *move;
+
+	/* If the source is that one partition, the row has simply left it. */
+	if (!HeapTupleHeaderIndicatesMovedPartitions(tuple) || !data->tg_trigger->tgisclone)
+		return;
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	move = palloc(sizeof(Move));
+	*move = (Move){source, HeapTupleHeaderGetCmax(tuple)};
+	moves = lappend(moves, move);
+	MemoryContextSwitchTo(caller);
+}
+
+static bool
+ends_move(const TriggerData *data, int32 source)
+{
 	ListCell *cell;
-
-	if (TRIGGER_FIRED_BY_DELETE(data->tg_event))
-	{
-		if (HeapTupleHeaderIndicatesMovedPartitions(tuple))
-		{
-			MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-			Move *move = palloc(sizeof(Move));
-
-			*move = (Move){source, HeapTupleHeaderGetCmax(tuple)};
-			moves = lappend(moves, move);
-			MemoryContextSwitchTo(caller);
-		}
-		return true;
-	}
 
 	foreach(cell, moves)
 	{
 		Move *move = lfirst(cell);
 
-		if (move->source == source && move->command == HeapTupleHeaderGetCmin(tuple))
+		if (move->source == source &&
+			move->command == HeapTupleHeaderGetCmin(data->tg_trigtuple->t_data))
 		{
 			moves = foreach_delete_current(moves, cell);
 			pfree(move);
@@ -254,17 +259,41 @@ is_part_of_move(const TriggerData *data, int32 source)
 	return false;
 }
 
+/* Adding it detoasts its values, which a later vacuum could take. */
+static void
+capture_row(const Target *target, TupleTableSlot *row, int16 flags)
+{
+	const FlowInboxLog *inbox = target->inbox;
+
+	if (flags != 0 && !inbox->has_changes)
+		return;
+	if (inbox->has_changes)
+	{
+		target->values[inbox->desc->natts - 1] = Int16GetDatum(flags);
+		target->nulls[inbox->desc->natts - 1] = false;
+	}
+
+	slot_getallattrs(row);
+	for (int i = 0; i < row->tts_tupleDescriptor->natts; i++)
+	{
+		if (target->stored_columns[i] < 0)
+			continue;
+		target->values[target->stored_columns[i]] = row->tts_values[i];
+		target->nulls[target->stored_columns[i]] = row->tts_isnull[i];
+	}
+	flow_inbox_add(inbox, target->values, target->nulls);
+}
+
 PG_FUNCTION_INFO_V1(flow_capture);
 Datum
 flow_capture(PG_FUNCTION_ARGS)
 {
 	TriggerData *data = (TriggerData *) fcinfo->context;
 	StatementCache *cached = fcinfo->flinfo->fn_extra;
-	TupleTableSlot *row;
 	Target *target;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_FOR_ROW(data->tg_event) ||
-		TRIGGER_FIRED_BEFORE(data->tg_event) || TRIGGER_FIRED_BY_UPDATE(data->tg_event))
+		TRIGGER_FIRED_BEFORE(data->tg_event))
 		elog(ERROR, "not called as flow's capture trigger");
 
 	if (cached == NULL)
@@ -277,19 +306,15 @@ flow_capture(PG_FUNCTION_ARGS)
 	}
 	target = cached->target;
 
-	if (!is_part_of_move(data, target->inbox->source))
-	{
-		row = data->tg_trigslot;
-		slot_getallattrs(row);
-		for (int i = 0; i < row->tts_tupleDescriptor->natts; i++)
-		{
-			if (target->stored_columns[i] < 0)
-				continue;
-			target->values[target->stored_columns[i]] = row->tts_values[i];
-			target->nulls[target->stored_columns[i]] = row->tts_isnull[i];
-		}
-		flow_inbox_add(target->inbox, target->values, target->nulls);
-	}
+	if (TRIGGER_FIRED_BY_INSERT(data->tg_event))
+		capture_row(target, data->tg_trigslot,
+					ends_move(data, target->inbox->source) ? FLOW_FLAG_NEW : 0);
+	else
+		capture_row(target, data->tg_trigslot, FLOW_FLAG_OLD);
+	if (TRIGGER_FIRED_BY_UPDATE(data->tg_event))
+		capture_row(target, data->tg_newslot, FLOW_FLAG_NEW);
+	else if (TRIGGER_FIRED_BY_DELETE(data->tg_event))
+		note_move(data, target->inbox->source);
 	return PointerGetDatum(data->tg_trigtuple);
 }
 

@@ -20,6 +20,8 @@
 #include "base/settings.h"
 #include "base/signal.h"
 #include "catalog/pg_type_d.h"
+#include "data/message.h"
+#include "data/pack.h"
 #include "io/inbox.h"
 #include "storage/lmgr.h"
 #include "store/slice.h"
@@ -57,12 +59,13 @@ typedef struct RowBuffer
 static List *buffers = NIL;
 
 FlowInboxLog *
-flow_inbox_open(int32 source, int32 pipeline)
+flow_inbox_open(int32 source, int32 pipeline, bool has_changes)
 {
 	FlowInboxLog *inbox = palloc(sizeof(FlowInboxLog));
 
-	*inbox = (FlowInboxLog){source, pipeline, flow_log_open(source, RowExclusiveLock)};
-
+	*inbox = (FlowInboxLog){source, pipeline, flow_log_open(source, RowExclusiveLock), has_changes};
+	inbox->desc = has_changes ? flow_desc_extend(inbox->log->stored_desc, NULL, INT2OID)
+							  : inbox->log->stored_desc;
 	flow_log_load_slicing(inbox->log);
 
 	/* The clock may be behind the one that wrote this backlog. */
@@ -99,9 +102,14 @@ save_contents(RowBuffer *buffer)
 }
 
 static void
-pack_rows(void *log, FlowChunk *part, const FlowBatch *rows)
+pack_rows(void *arg, FlowChunk *part, const FlowBatch *rows)
 {
-	flow_chunk_pack(log, part, rows, rows->ncolumns, NULL);
+	const FlowInboxLog *inbox = arg;
+	int ncolumns = inbox->log->stored_desc->natts;
+
+	flow_chunk_pack(inbox->log, part, rows, ncolumns, NULL);
+	if (inbox->has_changes)
+		part->flags = flow_pack_flags(rows, ncolumns);
 }
 
 /* Writes the buffered rows as a chunk, with the watermark that is declared after them. */
@@ -118,7 +126,7 @@ write_chunk(RowBuffer *buffer, bool closing, TimestampTz declared)
 	chunk.watermark = declared;
 	if (batch != NULL)
 		flow_chunk_slice(contents->inbox->log, &chunk, batch, NULL, pack_rows,
-						 contents->inbox->log);
+						 unconstify(FlowInboxLog *, contents->inbox));
 	if (closing)
 		chunk.spilled = PointerGetDatum(construct_array(
 			&buffer->tickets[contents->nclosed], contents->nspilled - contents->nclosed, INT8OID,
@@ -178,7 +186,7 @@ find_buffer(const FlowInboxLog *inbox)
 	return create_buffer(inbox);
 }
 
-/* The row has the columns of the log's "stored_desc". */
+/* The row has the columns of the inbox's "desc".  An update's two stay in one chunk. */
 void
 flow_inbox_add(const FlowInboxLog *inbox, const Datum *values, const bool *nulls)
 {
@@ -187,12 +195,14 @@ flow_inbox_add(const FlowInboxLog *inbox, const Datum *values, const bool *nulls
 
 	save_contents(buffer);
 	if (contents->batch != NULL &&
-		(contents->inbox != inbox || flow_log_batch_is_full(inbox->log, contents->batch)))
+		(contents->inbox != inbox ||
+		 (flow_log_batch_is_full(inbox->log, contents->batch) &&
+		  !(inbox->has_changes && values[inbox->desc->natts - 1] == FLOW_FLAG_NEW))))
 		write_chunk(buffer, false, FLOW_TIME_MIN);
 	if (contents->batch == NULL)
 	{
 		contents->inbox = inbox;
-		contents->batch = flow_batch_create(TopTransactionContext, inbox->log->stored_desc, 0);
+		contents->batch = flow_batch_create(TopTransactionContext, inbox->desc, 0);
 	}
 	flow_batch_append(contents->batch, values, nulls);
 }
@@ -344,7 +354,7 @@ Datum
 flow_declare_watermark(PG_FUNCTION_ARGS)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	FlowInboxLog *inbox = flow_inbox_open(PG_GETARG_INT32(1), PG_GETARG_INT32(0));
+	FlowInboxLog *inbox = flow_inbox_open(PG_GETARG_INT32(1), PG_GETARG_INT32(0), false);
 	RowBuffer *buffer = find_buffer(inbox);
 
 	MemoryContextSwitchTo(caller);

@@ -13,10 +13,12 @@ typedef struct FlowInboxLog
 	int32 source;
 	int32 pipeline;
 	FlowLog *log;
+	bool has_changes;
+	TupleDesc desc; /* the log's "stored_desc" and, with changes, the row's flags */
 } FlowInboxLog;
 
 extern void flow_inbox_install(void);
-extern FlowInboxLog *flow_inbox_open(int32 source, int32 pipeline);
+extern FlowInboxLog *flow_inbox_open(int32 source, int32 pipeline, bool has_changes);
 extern void flow_inbox_add(const FlowInboxLog *inbox, const Datum *values, const bool *nulls);
 extern void flow_inbox_close(int32 source);
 extern void flow_inbox_close_pipeline(int32 pipeline);

@@ -62,6 +62,7 @@ struct FlowIntake
 	Inlet *inlets;
 	int ninlets;
 	List *statuses; /* of their sources */
+	List *dedups;
 
 	TimestampTz arrival; /* the latest in any of the logs */
 	Inlet *last_inlet;	 /* whose that is, if known */
@@ -92,6 +93,8 @@ flow_intake_create(const FlowPipeline *pipeline)
 
 		inlet->source = flow_source_create(pipeline, list_nth(parts, i), &intake->watches);
 		intake->statuses = lappend(intake->statuses, &inlet->source->status);
+		if (inlet->source->dedup != NULL)
+			intake->dedups = lappend(intake->dedups, inlet->source->dedup);
 		inlet->next_context =
 			AllocSetContextCreate(CurrentMemoryContext, "flow inbox", ALLOCSET_START_SMALL_SIZES);
 	}
@@ -170,7 +173,9 @@ join_transaction(Inlet *inlet, Snapshot snapshot, TimestampTz arrival, MemoryCon
 	first = inlet->joined->nrows;
 
 	flow_chunk_unpack(source->log, &inlet->next, rows, source->row_desc, source->stored_columns);
-	flow_source_evaluate(source, rows);
+	flow_source_evaluate(source, rows, inlet->next.flags);
+	for (int row = 0; source->dedup != NULL && row < rows->nrows; row++)
+		flow_source_dedup(source, rows, row, arrival);
 	if (flow_source_is_timed(source))
 		flow_watermark_rows(&source->status.time, flow_source_times(source, rows), rows->nrows,
 							arrival, FLOW_TIME_MAX, &inlet->watermarks[first]);
@@ -202,7 +207,7 @@ unpack_event_times(const FlowSource *source, const FlowChunk *chunk)
 		flow_unpack(batch, column, times);
 	else
 		flow_chunk_unpack(source->log, chunk, batch, source->row_desc, source->stored_columns);
-	flow_source_evaluate(source, batch);
+	flow_source_evaluate(source, batch, chunk->flags);
 	return batch;
 }
 
@@ -221,6 +226,28 @@ least_event_time(const FlowSource *source, Snapshot snapshot, FlowChunk *chunk)
 	return least;
 }
 
+/* In the chunk's own order, as two of its slices may have the same key. */
+static void
+dedup_parts(FlowSource *source, List *parts, List *batches, int nrows, TimestampTz arrival)
+{
+	FlowBatch **batch_at = palloc(nrows * sizeof(FlowBatch *));
+	int *row_at = palloc(nrows * sizeof(int));
+
+	for (int i = 0; i < list_length(parts); i++)
+	{
+		const FlowChunk *part = list_nth(parts, i);
+		const int *offsets = flow_part_offsets(part);
+
+		for (int row = 0; row < part->nrows; row++)
+		{
+			batch_at[offsets[row]] = list_nth(batches, i);
+			row_at[offsets[row]] = row;
+		}
+	}
+	for (int offset = 0; offset < nrows; offset++)
+		flow_source_dedup(source, batch_at[offset], row_at[offset], arrival);
+}
+
 /* Gives a chunk's rows their event times, flags and watermarks.  The caller stores the header. */
 static void
 stamp_rows(FlowSource *source, Snapshot snapshot, FlowChunk *chunk, TimestampTz arrival,
@@ -229,11 +256,17 @@ stamp_rows(FlowSource *source, Snapshot snapshot, FlowChunk *chunk, TimestampTz 
 	List *parts = flow_chunk_parts(source->log, snapshot, chunk, FLOW_ALL_KEYS);
 	FlowVector times = {palloc(chunk->nrows * sizeof(Datum)), palloc(chunk->nrows * sizeof(bool))};
 	Datum *watermarks = palloc(chunk->nrows * sizeof(Datum));
+	List *batches = NIL;
 	ListCell *cell;
 
 	foreach(cell, parts)
+		batches = lappend(batches, unpack_event_times(source, lfirst(cell)));
+	if (source->dedup != NULL)
+		dedup_parts(source, parts, batches, chunk->nrows, arrival);
+
+	foreach(cell, parts)
 	{
-		FlowBatch *batch = unpack_event_times(source, lfirst(cell));
+		FlowBatch *batch = list_nth(batches, foreach_current_index(cell));
 		const int *offsets = flow_part_offsets(lfirst(cell));
 
 		flow_source_pack_results(source, lfirst(cell), batch);
@@ -267,7 +300,7 @@ static void
 move_chunk(FlowSource *source, Snapshot snapshot, FlowChunk *chunk, TimestampTz arrival,
 		   TimestampTz unread_from)
 {
-	if ((flow_source_is_timed(source) || source->skip_if != NULL) && chunk->nrows > 0)
+	if ((flow_source_is_timed(source) || flow_source_skips(source)) && chunk->nrows > 0)
 		stamp_rows(source, snapshot, chunk, arrival, unread_from);
 	if (flow_source_is_timed(source))
 		flow_time_raise(&source->status.time.watermark, chunk->watermark);
@@ -498,7 +531,7 @@ rescan_if_due(FlowSource *source, FlowEpoch *epoch)
 }
 
 static void
-load_sources(FlowIntake *intake)
+load_sources(FlowIntake *intake, const FlowEpoch *epoch)
 {
 	List *statuses = flow_log_statuses(intake->pipeline->id, true);
 
@@ -510,6 +543,9 @@ load_sources(FlowIntake *intake)
 
 		inlet->source->status = flow_source_status(list_nth(statuses, i));
 		inlet->source->changed = false;
+		if (inlet->source->dedup != NULL)
+			flow_dedup_begin(inlet->source->dedup, inlet->source->status.position,
+							 epoch->cache_limit / list_length(intake->dedups));
 		if (inlet->source->status.arrival > intake->arrival)
 		{
 			intake->arrival = inlet->source->status.arrival;
@@ -523,9 +559,13 @@ store_sources(FlowIntake *intake, FlowEpoch *epoch)
 {
 	for (int i = 0; i < intake->ninlets; i++)
 	{
-		if (!intake->inlets[i].source->changed)
+		FlowSource *source = intake->inlets[i].source;
+
+		if (source->dedup != NULL)
+			flow_dedup_end(source->dedup, source->status.position);
+		if (!source->changed)
 			continue;
-		flow_source_store(intake->inlets[i].source);
+		flow_source_store(source);
 		epoch->progressed = true;
 	}
 }
@@ -577,7 +617,7 @@ flow_intake_epoch(FlowIntake *intake, FlowEpoch *epoch)
 
 		/* The epoch that found "done" has committed, or this intake would be gone. */
 		flow_set_logged_ticket(intake->pipeline->id, intake->pipeline->version, intake->done);
-		load_sources(intake);
+		load_sources(intake, epoch);
 		snapshot = flow_epoch_begin(&intake->watches);
 		outcome = take_in(intake, epoch, snapshot);
 		flow_epoch_end(epoch, snapshot);
@@ -596,7 +636,7 @@ flow_intake_open_small(FlowIntake *intake, FlowEpoch *epoch)
 {
 	FlowRoleScope scope = flow_role_enter_owner(intake->pipeline->owner, "pg_catalog, pg_temp");
 
-	load_sources(intake);
+	load_sources(intake, epoch);
 	for (int i = 0; i < intake->ninlets; i++)
 	{
 		FlowSource *source = intake->inlets[i].source;
@@ -606,4 +646,31 @@ flow_intake_open_small(FlowIntake *intake, FlowEpoch *epoch)
 	}
 	store_sources(intake, epoch);
 	flow_role_leave(scope);
+}
+
+bool
+flow_intake_has_cache(const FlowIntake *intake)
+{
+	return intake->dedups != NIL;
+}
+
+/* Between epochs: the size of its caches, and dropping those. */
+Size
+flow_intake_memory(const FlowIntake *intake)
+{
+	Size memory = 0;
+	ListCell *cell;
+
+	foreach(cell, intake->dedups)
+		memory += flow_dedup_memory(lfirst(cell));
+	return memory;
+}
+
+void
+flow_intake_forget(FlowIntake *intake)
+{
+	ListCell *cell;
+
+	foreach(cell, intake->dedups)
+		flow_dedup_forget(lfirst(cell));
 }

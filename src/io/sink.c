@@ -44,9 +44,10 @@ typedef struct Sink
 	Oid relid;
 	bool appends;
 	bool deletes;
+	bool mirrors; /* it upserts, but for a source's deletes */
 	bool retries; /* whatever its computation does */
 	char *statement;
-	TupleDesc desc; /* the stream's columns, and the row's number */
+	TupleDesc desc; /* the stream's columns, and the row's number: negated, for such a delete */
 	SPIPlanPtr plan;
 	MemoryContextCallback on_delete;
 
@@ -125,6 +126,12 @@ insert_directly(const Sink *sink, const FlowBatch *batch, int first, int count, 
 	flow_table_writer_end(writer);
 }
 
+static bool
+is_delete(const Sink *sink, const FlowBatch *batch, int row)
+{
+	return sink->mirrors && (flow_field(batch, FLOW_FIELD_FLAGS)[row] & FLOW_FLAG_OLD) != 0;
+}
+
 static void
 run_statement(Sink *sink, const FlowBatch *batch, int first, int count)
 {
@@ -142,7 +149,7 @@ run_statement(Sink *sink, const FlowBatch *batch, int first, int count)
 	for (int row = first; row < first + count; row++)
 	{
 		flow_batch_get_row(batch, row, ncolumns, values, nulls);
-		values[ncolumns] = Int32GetDatum(row);
+		values[ncolumns] = Int32GetDatum(is_delete(sink, batch, row) ? -(row + 1) : row + 1);
 		tuplestore_putvalues(rows.reldata, sink->desc, values, nulls);
 	}
 	SPI_register_relation(&rows);
@@ -198,7 +205,8 @@ check_rows(void *arg)
 	for (; sink->check != NULL && rows->count > 0; rows->first++, rows->count--)
 	{
 		flow_batch_get_row(rows->batch, rows->first, sink->writer.row_desc->natts, values, nulls);
-		flow_row_check(sink->check, values, nulls);
+		if (!is_delete(sink, rows->batch, rows->first))
+			flow_row_check(sink->check, values, nulls);
 	}
 }
 
@@ -216,7 +224,7 @@ try_rows(void (*attempt)(void *rows), SinkRows *rows, bool blames_first)
 	if (error != NULL && blames_first)
 	{
 		FlowDeadLetter letter =
-			flow_dead_letter_of(sink->stream, rows->batch, rows->first, sink->writer.row_desc);
+			flow_dead_letter_of(sink->stream, rows->batch, rows->first, sink->writer.row_desc, 0);
 
 		letter.pipeline = sink->pipeline;
 		letter.part = sink->writer.part;
@@ -324,7 +332,8 @@ flow_sink_create(FlowJob *job, const Jsonb *plan, char *stream, TupleDesc row_de
 
 	flow_watch_relation(&job->watches, relid, RowExclusiveLock, ACL_NO_RIGHTS);
 	sink->writer.sets_aside = on_error != NULL && strcmp(on_error, "dead_letter") == 0;
-	sink->writer.takes_messages = sink->writer.sets_aside;
+	sink->mirrors = strcmp(flow_plan_text(plan, "mode"), "mirror") == 0;
+	sink->writer.takes_messages = sink->writer.sets_aside || sink->mirrors;
 	sink->retries = on_error != NULL && !sink->writer.sets_aside;
 	sink->writer.begin = sink_begin;
 	sink->writer.write = sink_write;

@@ -24,7 +24,7 @@ prepare_event_time(FlowSource *source, const char *text)
 	Oid type = getBaseType(exprType((Node *) expr));
 
 	if (IsA(expr, Var) && (type == TIMESTAMPTZOID || type == TIMESTAMPOID) &&
-		source->skip_if == NULL)
+		!flow_source_skips(source))
 		source->time_column =
 			NameStr(TupleDescAttr(source->row_desc, castNode(Var, expr)->varattno - 1)->attname);
 	else
@@ -39,6 +39,7 @@ flow_source_create(const FlowPipeline *pipeline, const FlowRecord *part, FlowWat
 	Jsonb *plan = flow_record_jsonb(part, "plan");
 	char *event_time = flow_plan_text(plan, "event_time");
 	FlowRoleScope scope;
+	ListCell *cell;
 
 	source->id = flow_record_int32(part, "id");
 	source->name = flow_record_text(part, "name");
@@ -60,6 +61,11 @@ flow_source_create(const FlowPipeline *pipeline, const FlowRecord *part, FlowWat
 	flow_watch_relation(watches, source->log->relid, RowExclusiveLock, ACL_NO_RIGHTS);
 	source->stored_columns = flow_log_match_columns(source->log, source->row_desc);
 	source->skip_if = flow_parse_condition(flow_plan_text(plan, "skip_if"), source->row_desc);
+	source->backfill_where =
+		flow_parse_condition(flow_plan_text(plan, "backfill_where"), source->row_desc);
+	source->dedup_by = flow_parse_expressions(flow_plan_list(plan, "dedup_by"), source->row_desc);
+	if (source->dedup_by != NIL)
+		source->dedup = flow_dedup_create(pipeline, plan, flow_desc_of(source->dedup_by), watches);
 	source->timed_by_handler = flow_plan_bool(plan, "timed_by_handler");
 	if (event_time != NULL && !source->timed_by_handler)
 		prepare_event_time(source, event_time);
@@ -67,6 +73,8 @@ flow_source_create(const FlowPipeline *pipeline, const FlowRecord *part, FlowWat
 
 	source->timed_desc = flow_desc_extend(
 		flow_desc_extend(source->row_desc, "#event_time", TIMESTAMPTZOID), "#flags", INT2OID);
+	foreach(cell, source->dedup_by)
+		source->timed_desc = flow_desc_extend(source->timed_desc, NULL, exprType(lfirst(cell)));
 	return source;
 }
 
@@ -78,6 +86,7 @@ flow_source_status(const FlowLogStatus *log)
 		.ended = flow_record_bool(log->row, "ended"),
 		.position = log->position,
 		.messages = flow_record_int64(log->row, "messages"),
+		.duplicates = flow_record_int64(log->row, "duplicates"),
 		.is_read = log->read_to >= log->position,
 		.arrival = flow_record_time(log->row, "arrival"),
 		.scanned_at = flow_record_time(log->row, "scanned_at"),
@@ -125,6 +134,7 @@ flow_source_store(FlowSource *source)
 								  {"ended", flow_arg_bool(status->ended)},
 								  {"position", flow_arg_int64(status->position)},
 								  {"messages", flow_arg_int64(status->messages)},
+								  {"duplicates", flow_arg_int64(status->duplicates)},
 								  {"arrival", flow_arg_time(status->arrival)},
 								  {"scanned_at", flow_arg_time(status->scanned_at)}));
 	if (!source->timed_by_handler || !status->opened)
@@ -132,36 +142,74 @@ flow_source_store(FlowSource *source)
 	flow_signal_at_commit(FLOW_SIGNAL_LOG, source->id);
 }
 
-/* Sets the last two columns of a batch of "timed_desc".  Call in the owner's scope. */
+/* An update or a delete takes its arrival time, so the expression's failure is not its own. */
+static void
+compute_times(const FlowSource *source, FlowBatch *batch)
+{
+	Datum *failed = palloc0(batch->nrows * sizeof(Datum));
+	Datum *flags = flow_source_flags(source, batch);
+
+	flow_compute_flagging(batch, source->row_desc->natts, source->time_expr, source->row_desc,
+						  failed, FLOW_FLAG_FAILED_AT_SOURCE);
+	for (int row = 0; row < batch->nrows; row++)
+		flags[row] |= flags[row] & FLOW_FLAG_CHANGE ? 0 : failed[row];
+}
+
+/*
+ * Sets the columns of a batch of "timed_desc" that follow the stream's.  "flags" are those
+ * that its chunk has already, or 0.  Call in the owner's scope.
+ */
 void
-flow_source_evaluate(const FlowSource *source, FlowBatch *batch)
+flow_source_evaluate(const FlowSource *source, FlowBatch *batch, Datum flags)
 {
 	int column = source->row_desc->natts;
 	FlowVector *times = flow_source_times(source, batch);
+	ListCell *cell;
 
-	flow_batch_fill(batch, column + 1, 0, false);
-	if (source->skip_if != NULL || source->time_expr != NULL)
+	if (flags != 0)
+		flow_unpack(batch, column + 1, flags);
+	else
+		flow_batch_fill(batch, column + 1, 0, false);
+	if (flow_source_skips(source) || source->time_expr != NULL)
 		flow_set_in_scope("search_path", source->search_path);
 	if (source->skip_if != NULL)
 		flow_compute_skipped(batch, column + 1, source->skip_if, source->row_desc,
 							 FLOW_FLAG_FAILED_AT_SOURCE);
+	foreach(cell, source->dedup_by)
+		flow_compute_flagging(batch, column + 2 + foreach_current_index(cell), lfirst(cell),
+							  source->row_desc, flow_source_flags(source, batch),
+							  FLOW_FLAG_FAILED_AT_SOURCE);
 
 	if (source->time_column != NULL)
 		*times = *flow_batch_vector(batch, flow_find_column(source->row_desc, source->time_column));
 	else if (source->time_expr != NULL)
-		flow_compute_flagging(batch, column, source->time_expr, source->row_desc,
-							  flow_source_flags(source, batch), FLOW_FLAG_FAILED_AT_SOURCE);
+		compute_times(source, batch);
 	else
 		flow_batch_fill(batch, column, 0, true);
 
-	/* A skipped row has no time, so it moves no watermark.  The vector may be a column's. */
-	if (source->skip_if != NULL)
+	/* A row with a flag has no time, so it moves no watermark.  The vector may be a column's. */
+	if (flags != 0 || flow_source_skips(source))
 	{
 		times->nulls =
 			memcpy(MemoryContextAlloc(batch->context, batch->nrows), times->nulls, batch->nrows);
 		for (int row = 0; row < batch->nrows; row++)
 			times->nulls[row] |= flow_source_flags(source, batch)[row] != 0;
 	}
+}
+
+/* Marks an evaluated row as skipped if it is a duplicate.  One that will fail claims no key. */
+void
+flow_source_dedup(FlowSource *source, FlowBatch *batch, int row, TimestampTz arrival)
+{
+	FlowVector *times = flow_source_times(source, batch);
+
+	if (flow_source_flags(source, batch)[row] != 0 ||
+		(flow_source_is_timed(source) && flow_vector_time(times, row) == FLOW_TIME_MIN) ||
+		!flow_dedup_has_seen(source->dedup, flow_source_keys(source, batch), row, arrival))
+		return;
+	flow_source_flags(source, batch)[row] = FLOW_FLAG_SKIPPED;
+	times->nulls[row] = true;
+	source->status.duplicates++;
 }
 
 /* An expression need not give the same result twice, so its results are stored. */

@@ -8,6 +8,7 @@
 #include "base/plan.h"
 #include "base/watch.h"
 #include "core/watermark.h"
+#include "io/dedup.h"
 #include "io/status.h"
 #include "store/log.h"
 
@@ -18,6 +19,7 @@ typedef struct FlowSourceStatus
 	bool ended;
 	int64 position; /* of the next chunk */
 	int64 messages;
+	int64 duplicates;
 	bool is_read; /* to its end, by all its readers */
 	TimestampTz arrival;
 	TimestampTz scanned_at;
@@ -41,6 +43,7 @@ typedef struct FlowSource
 	Oid relid;	 /* the table or queue, */
 	char *query; /* or else this */
 	bool backfill;
+	Expr *backfill_where; /* or NULL */
 	bool finite;
 	FlowLog *log;
 	TupleDesc row_desc;
@@ -54,7 +57,9 @@ typedef struct FlowSource
 	Expr *time_expr;
 	bool timed_by_handler;
 	Expr *skip_if;
-	TupleDesc timed_desc; /* the stream's columns, the event time and the flags */
+	List *dedup_by;
+	FlowDedup *dedup;	  /* or NULL */
+	TupleDesc timed_desc; /* the stream's columns, the event time, the flags and dedup_by */
 
 	FlowSourceStatus status;
 
@@ -67,8 +72,16 @@ flow_source_is_timed(const FlowSource *source)
 	return source->time_column != NULL || source->time_expr != NULL;
 }
 
+/* May it mark rows as skipped? */
+static inline bool
+flow_source_skips(const FlowSource *source)
+{
+	return source->skip_if != NULL || source->dedup_by != NIL;
+}
+
 #define flow_source_times(source, batch) (&(batch)->columns[(source)->row_desc->natts])
 #define flow_source_flags(source, batch) ((batch)->columns[(source)->row_desc->natts + 1].values)
+#define flow_source_keys(source, batch) (&(batch)->columns[(source)->row_desc->natts + 2])
 
 extern FlowSourceStatus flow_source_status(const FlowLogStatus *log);
 extern TimestampTz flow_source_drift_limit(const FlowSourceStatus *source, List *all);
@@ -77,7 +90,8 @@ extern TimestampTz flow_source_next_tick(const FlowSourceStatus *status, Timesta
 extern FlowSource *flow_source_create(const FlowPipeline *pipeline, const FlowRecord *part,
 									  FlowWatchList *watches);
 extern void flow_source_store(FlowSource *source);
-extern void flow_source_evaluate(const FlowSource *source, FlowBatch *batch);
+extern void flow_source_evaluate(const FlowSource *source, FlowBatch *batch, Datum flags);
+extern void flow_source_dedup(FlowSource *source, FlowBatch *batch, int row, TimestampTz arrival);
 extern void flow_source_pack_results(const FlowSource *source, FlowChunk *chunk,
 									 const FlowBatch *batch);
 extern void flow_source_pack(void *arg, FlowChunk *part, const FlowBatch *rows);

@@ -489,6 +489,26 @@ flow_is_backfill(FlowCall *call)
 	return flow_item_is_backfill(call->stage, flow_call_item(call));
 }
 
+FlowOperation
+flow_operation(FlowCall *call)
+{
+	const FlowMessage *message = &flow_call_item(call)->message;
+
+	flow_message(call);
+	if (flow_message_has_flag(message, FLOW_FLAG_OLD))
+		return FLOW_DELETE;
+	return flow_message_old_row(message) != 0 ? FLOW_UPDATE : FLOW_INSERT;
+}
+
+const FlowRow *
+flow_old_row(FlowCall *call)
+{
+	if (flow_operation(call) != FLOW_UPDATE)
+		return NULL;
+	flow_row_set_old(call->port->old_row, flow_message_old_row(&call->item->message));
+	return call->port->old_row;
+}
+
 Jsonb *
 flow_parameters(FlowCall *call)
 {

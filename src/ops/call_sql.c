@@ -11,6 +11,7 @@
 #include "store/state.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
@@ -247,6 +248,35 @@ Datum
 flow_sql_parameters(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_JSONB_P(flow_parameters(current_call(fcinfo)));
+}
+
+PG_FUNCTION_INFO_V1(flow_sql_operation);
+Datum
+flow_sql_operation(PG_FUNCTION_ARGS)
+{
+	static const char *const names[] = {
+		[FLOW_INSERT] = "insert", [FLOW_UPDATE] = "update", [FLOW_DELETE] = "delete"};
+
+	return CStringGetTextDatum(names[flow_operation(indexed_call(fcinfo))]);
+}
+
+PG_FUNCTION_INFO_V1(flow_sql_old_row);
+Datum
+flow_sql_old_row(PG_FUNCTION_ARGS)
+{
+	FlowCall *call = indexed_call(fcinfo);
+	bool is_update = flow_operation(call) == FLOW_UPDATE;
+	Oid wanted = get_fn_expr_argtype(fcinfo->flinfo, 0);
+	Oid type = call->port->input->row_desc->tdtypeid;
+
+	if (wanted != type)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("the message is of type %s, not %s", format_type_be(type),
+					   format_type_be(wanted)),
+				errhint("Call flow.old_row(NULL::%s).", format_type_be(type)));
+	if (!is_update)
+		PG_RETURN_NULL();
+	return datumCopy(flow_message_old_row(&call->item->message), false, -1);
 }
 
 #define ACCESSOR(name, to_datum) \

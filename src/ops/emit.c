@@ -112,6 +112,11 @@ add_message(FlowCall *call, FlowOutput *output, const Datum *row, const bool *ro
 	fields[FLOW_FIELD_FLAGS] = Int16GetDatum(
 		(lineage->late || lineage->event_time < lineage->on_time_from ? FLOW_FLAG_LATE : 0) |
 		(flow_item_is_backfill(stage, parent) ? FLOW_FLAG_BACKFILL : 0));
+
+	/* The only passthrough that can get a delete is a sink's job. */
+	if (call->port->handler == NULL && parent->message.input != NULL)
+		fields[FLOW_FIELD_FLAGS] |=
+			flow_message_field(&parent->message, FLOW_FIELD_FLAGS) & FLOW_FLAG_OLD;
 	fields[FLOW_FIELD_ORIGIN] =
 		Int64GetDatum(build_path(call, parent, options->id_suffix, &stage->path));
 	fields[FLOW_FIELD_PATH] = PointerGetDatum(stage->path.data);

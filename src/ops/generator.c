@@ -115,6 +115,8 @@ flow_generator_observe(FlowGenerator *generator, const FlowOutput *output, const
 	TimestampTz event_time;
 	bool isnull;
 
+	if (flow_message_has_flag(parent, FLOW_FLAG_CHANGE))
+		return parent->event_time;
 	for (int i = 0; time == NULL || time->output != output; i++)
 		time = list_nth(generator->times, i);
 

@@ -63,19 +63,28 @@ set_field(FlowBatch *batch, FlowField field, Datum value)
 					field == FLOW_FIELD_PATH && value == 0);
 }
 
+/* A batch of one row, whose leading columns are set. */
 static FlowBatch *
-read_message(const Recall *recall, TupleDesc row_desc, TupleDesc desc)
+read_fields(const Jsonb *fields, TupleDesc row_desc, TupleDesc desc)
 {
 	FlowBatch *batch = flow_batch_create(CurrentMemoryContext, desc, 1);
-	FlowPlace place = flow_dead_letter_place(recall->letter);
 	Datum values[MaxHeapAttributeNumber];
 	bool nulls[MaxHeapAttributeNumber];
-	Bitmapset *added = flow_fields_to_row(recall->letter->fields, row_desc, values, nulls);
+	Bitmapset *added = flow_fields_to_row(fields, row_desc, values, nulls);
 
 	for (int i = 0; i < row_desc->natts; i++)
 		flow_batch_fill(batch, i, values[i], nulls[i]);
 	for (int i = -1; (i = bms_next_member(added, i)) >= 0;)
 		flow_compute_default(batch, row_desc, i);
+	return batch;
+}
+
+static FlowBatch *
+read_message(const Recall *recall, TupleDesc row_desc, TupleDesc desc)
+{
+	const FlowDeadLetter *letter = recall->letter;
+	FlowBatch *batch = read_fields(letter->fields, row_desc, desc);
+	FlowPlace place = flow_dead_letter_place(letter);
 
 	set_field(batch, FLOW_FIELD_EVENT_TIME, TimestampTzGetDatum(place.time));
 	set_field(batch, FLOW_FIELD_ARRIVAL, TimestampTzGetDatum(recall->letter->arrival));
@@ -83,7 +92,10 @@ read_message(const Recall *recall, TupleDesc row_desc, TupleDesc desc)
 			  TimestampTzGetDatum(recall->stage->job->reader->event_clock));
 	set_field(batch, FLOW_FIELD_POSITION, Int64GetDatum(place.position));
 	set_field(batch, FLOW_FIELD_HASH, 0);
-	set_field(batch, FLOW_FIELD_FLAGS, 0);
+	set_field(batch, FLOW_FIELD_FLAGS,
+			  letter->is_delete	   ? FLOW_FLAG_OLD
+			  : letter->old_fields ? FLOW_FLAG_NEW
+								   : 0);
 	set_field(batch, FLOW_FIELD_ORIGIN, Int64GetDatum(place.origin));
 	set_field(batch, FLOW_FIELD_PATH, PointerGetDatum(place.path));
 	return batch;
@@ -91,12 +103,12 @@ read_message(const Recall *recall, TupleDesc row_desc, TupleDesc desc)
 
 /* They may be what failed, and have been mended. */
 static void
-compute_as_source(const FlowInput *input, FlowBatch *batch)
+compute_as_source(FlowInput *input, FlowBatch *batch)
 {
 	int time_column = flow_field_column(batch, FLOW_FIELD_EVENT_TIME);
-	Expr *skip_if;
-	Expr *event_time;
-	int guc_level = flow_input_enter_source(input, &skip_if, &event_time);
+	int guc_level = flow_input_enter_source(input);
+	Expr *skip_if = input->source_skip_if;
+	Expr *event_time = input->source_time;
 
 	if (skip_if != NULL)
 		flow_compute_skipped(batch, flow_field_column(batch, FLOW_FIELD_FLAGS), skip_if,
@@ -140,7 +152,7 @@ static void
 read_letter(void *arg)
 {
 	Recall *recall = arg;
-	const FlowInput *input;
+	FlowInput *input;
 
 	find_taker(recall);
 	input = recall->port ? recall->port->input : NULL;
@@ -154,6 +166,12 @@ read_letter(void *arg)
 		if (input->is_source)
 			compute_as_source(input, recall->message);
 		flow_input_compute(input, recall->message);
+		if (input->has_changes && recall->letter->old_fields != NULL)
+			flow_batch_fill(recall->message, flow_old_row_column(input),
+							flow_batch_row_datum(read_fields(recall->letter->old_fields,
+															 input->row_desc, input->row_desc),
+												 0, input->row_desc),
+							false);
 		recall->key.hash = DatumGetUInt32(flow_field(recall->message, FLOW_FIELD_HASH)[0]);
 	}
 }
@@ -167,12 +185,14 @@ deliver(const Recall *recall)
 	TimestampTz time =
 		recall->message ? DatumGetTimestampTz(flow_field(recall->message, FLOW_FIELD_EVENT_TIME)[0])
 						: letter->event_time;
-	FlowMessage message = {.batch = recall->message, .event_time = time, .late = time < clock};
+	FlowMessage message = {.batch = recall->message,
+						   .event_time = time,
+						   .late =
+							   time < clock && !letter->is_delete && letter->old_fields == NULL};
 
 	if (recall->port == NULL)
 	{
-		set_field(recall->message, FLOW_FIELD_FLAGS,
-				  Int16GetDatum(message.late ? FLOW_FLAG_LATE : 0));
+		flow_message_field(&message, FLOW_FIELD_FLAGS) |= message.late ? FLOW_FLAG_LATE : 0;
 		recall->writer->write(recall->writer, recall->message, 0, 1);
 	}
 	else if (recall->message != NULL)

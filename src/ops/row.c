@@ -249,6 +249,12 @@ flow_row_clear_output(FlowRow *row)
 }
 
 void
+flow_row_set_old(FlowRow *row, Datum old_row)
+{
+	flow_deform_row(old_row, row->desc, row->values, row->nulls);
+}
+
+void
 flow_row_emit(const FlowRow *row, FlowOutput *output, const FlowEmitOptions *options)
 {
 	for (int i = 0; row->kind != FLOW_ROW_OUTPUT && i < row->desc->natts; i++)

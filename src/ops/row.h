@@ -10,6 +10,7 @@
 typedef enum FlowRowKind
 {
 	FLOW_ROW_MESSAGE,
+	FLOW_ROW_OLD,
 	FLOW_ROW_STATE,
 	FLOW_ROW_OUTPUT,
 } FlowRowKind;
@@ -17,6 +18,7 @@ typedef enum FlowRowKind
 extern FlowRow *flow_row_create(FlowCall *call, FlowRowKind kind, TupleDesc desc, const char *name);
 
 extern void flow_row_clear_output(FlowRow *row);
+extern void flow_row_set_old(FlowRow *row, Datum old_row);
 extern void flow_row_emit(const FlowRow *row, FlowOutput *output, const FlowEmitOptions *options);
 
 #endif /* FLOW_ROW_H */

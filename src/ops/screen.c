@@ -39,7 +39,7 @@ flow_stage_set_aside(FlowStage *stage, FlowItem *item, const char *error)
 	flow_select(call, (int) (item - call->items));
 	if (message->input != NULL)
 		letter = flow_dead_letter_of(call->port->name, message->batch, message->row,
-									 message->input->row_desc);
+									 message->input->row_desc, flow_message_old_row(message));
 	else
 		letter = (FlowDeadLetter){
 			.stream = call->port->name,
@@ -87,8 +87,7 @@ static void
 raise_source_error(void *arg)
 {
 	const FlowMessage *message = &((FlowCall *) arg)->items->message;
-	Expr *skip_if;
-	Expr *event_time;
+	FlowInput *input = message->input;
 
 	if (!flow_message_has_flag(message, FLOW_FLAG_FAILED_AT_SOURCE))
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
@@ -96,10 +95,11 @@ raise_source_error(void *arg)
 					   message->input->stream),
 				errhint(SKIP_HINT));
 
-	flow_input_enter_source(message->input, &skip_if, &event_time);
-	compute_again(message, list_make2(skip_if, event_time));
+	flow_input_enter_source(input);
+	compute_again(message, list_concat(list_make2(input->source_skip_if, input->source_time),
+									   input->source_keys));
 	ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-			errmsg("event_time or skip_if of source \"%s\" raised an error for a message",
+			errmsg("an expression of source \"%s\" raised an error for a message",
 				   message->input->stream),
 			errhint(SKIP_HINT));
 }

@@ -107,6 +107,9 @@ add_ports(FlowStage *stage, FlowJob *job, const Jsonb *plan, List *inputs)
 
 		port->input = input;
 		port->row = flow_row_create(&stage->call, FLOW_ROW_MESSAGE, input->row_desc, input->stream);
+		if (input->has_changes)
+			port->old_row =
+				flow_row_create(&stage->call, FLOW_ROW_OLD, input->row_desc, input->stream);
 	}
 
 	stage->op.alarms = palloc0(list_length(timer_plans) * sizeof(FlowAlarm));

@@ -39,7 +39,8 @@ typedef struct FlowPort
 	FlowHandler *handler;			 /* prepared at first use in each epoch */
 
 	FlowInput *input;
-	FlowRow *row; /* the input's message, for C handlers */
+	FlowRow *row;	  /* the input's message, for C handlers, */
+	FlowRow *old_row; /* and the row before an update */
 
 	FlowTimerTable *timers;
 	FlowAlarm *alarm;

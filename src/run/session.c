@@ -150,6 +150,7 @@ flow_open_small_sources(PG_FUNCTION_ARGS)
 	FlowPipeline *pipeline = flow_pipeline_from_record(flow_sql_first(
 		"SELECT * FROM flow.pipeline WHERE id = $1", flow_arg_int32(PG_GETARG_INT32(0))));
 
+	flow_task_limit_epoch(flow_task_create(FLOW_TASK_INTAKE, pipeline), NIL, &epoch);
 	flow_intake_open_small(flow_intake_create(pipeline), &epoch);
 	PG_RETURN_VOID();
 }

@@ -286,7 +286,10 @@ flow_task_setting(const FlowTask *task, const char *name, int by_default)
 static Size
 cache_memory(const FlowTask *task)
 {
-	return task->kind == FLOW_TASK_JOB && task->job ? task->job->op->memory(task->job->op) : 0;
+	if (task->context == NULL || task->kind == FLOW_TASK_KEEPER)
+		return 0;
+	return task->kind == FLOW_TASK_JOB ? task->job->op->memory(task->job->op)
+									   : flow_intake_memory(task->intake);
 }
 
 /* All that the other jobs leave, and at least an equal share, for which the largest give way. */
@@ -313,7 +316,10 @@ make_room(List *tasks, const FlowTask *next, Size total)
 		}
 		if (largest == NULL || used <= total - total / users)
 			return total - used;
-		largest->job->op->forget(largest->job->op);
+		if (largest->kind == FLOW_TASK_JOB)
+			largest->job->op->forget(largest->job->op);
+		else
+			flow_intake_forget(largest->intake);
 	}
 }
 
@@ -342,7 +348,9 @@ flow_task_limit_epoch(const FlowTask *task, List *tasks, FlowEpoch *epoch)
 
 	epoch->max_deliveries = flow_task_setting(task, "max_rows_per_epoch", flow_max_rows_per_epoch);
 	flow_retry_prepare(&task->retry, epoch);
-	if (task->kind != FLOW_TASK_JOB)
+	if (task->kind == FLOW_TASK_KEEPER ||
+		(task->kind == FLOW_TASK_INTAKE && task->context != NULL &&
+		 !flow_intake_has_cache(task->intake)))
 		return;
 	epoch->held_limit = share_of_held(tasks, task, total / HELD_FRACTION);
 	epoch->cache_limit = Max(make_room(tasks, task, total - total / HELD_FRACTION), LEAST_CACHE);

@@ -63,7 +63,7 @@ database_to_vacate(Node *command)
 }
 
 static bool
-has_rows(Relation rel)
+has_own_rows(Relation rel)
 {
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
@@ -76,13 +76,28 @@ has_rows(Relation rel)
 	return found;
 }
 
+static bool
+has_rows(Oid partition)
+{
+	bool found = false;
+	ListCell *cell;
+
+	foreach(cell, find_all_inheritors(partition, AccessShareLock, NULL))
+	{
+		Relation rel = table_open(lfirst_oid(cell), NoLock);
+
+		found |= rel->rd_rel->relkind == RELKIND_RELATION && has_own_rows(rel);
+		table_close(rel, NoLock);
+	}
+	return found;
+}
+
 /* The rows of an attached partition fire no trigger, so its source would miss them. */
 static void
 check_attached(Oid parent, Oid partition)
 {
 	Relation rel = table_open(parent, NoLock);
 	const char *trigger = NULL;
-	ListCell *cell;
 
 	for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
 	{
@@ -91,13 +106,56 @@ check_attached(Oid parent, Oid partition)
 	}
 	table_close(rel, NoLock);
 
-	foreach(cell, trigger ? find_all_inheritors(partition, AccessShareLock, NULL) : NIL)
+	if (trigger != NULL && has_rows(partition))
+		flow_sql("SELECT flow.refuse_attach($1, $2)", flow_arg_text(trigger),
+				 flow_arg_oid(partition));
+}
+
+/* The first subcommand of an ALTER TABLE, if it is of that type and so names a partition. */
+static RangeVar *
+partition_in(Node *command, AlterTableType type)
+{
+	const AlterTableCmd *first;
+
+	if (!IsA(command, AlterTableStmt) || castNode(AlterTableStmt, command)->objtype != OBJECT_TABLE)
+		return NULL;
+	first = linitial(castNode(AlterTableStmt, command)->cmds);
+	return first->subtype == type ? castNode(PartitionCmd, first->def)->name : NULL;
+}
+
+/* The RangeVars of the tables that a command empties, drops or detaches. */
+static List *
+removed_tables(Node *command)
+{
+	List *tables = NIL;
+	ListCell *cell;
+
+	if (IsA(command, TruncateStmt))
+		return castNode(TruncateStmt, command)->relations;
+	if (partition_in(command, AT_DetachPartition) != NULL)
+		return list_make1(partition_in(command, AT_DetachPartition));
+	if (IsA(command, DropStmt) && castNode(DropStmt, command)->removeType == OBJECT_TABLE)
 	{
-		rel = table_open(lfirst_oid(cell), NoLock);
-		if (rel->rd_rel->relkind == RELKIND_RELATION && has_rows(rel))
-			flow_sql("SELECT flow.refuse_attach($1, $2)", flow_arg_text(trigger),
-					 flow_arg_oid(partition));
-		table_close(rel, NoLock);
+		foreach(cell, castNode(DropStmt, command)->objects)
+			tables = lappend(tables, makeRangeVarFromNameList(lfirst(cell)));
+	}
+	return tables;
+}
+
+/* Nor do those of a removed one, so a source with changes would miss their deletes. */
+static void
+check_removed(Node *command)
+{
+	ListCell *cell;
+
+	foreach(cell, removed_tables(command))
+	{
+		Oid relid = RangeVarGetRelid(lfirst(cell), NoLock, true);
+
+		if (get_rel_relispartition(relid) && flow_lock_extension() &&
+			flow_sql("SELECT FROM flow.needing_deletes($1)", flow_arg_oid(relid)) != NIL &&
+			has_rows(relid))
+			flow_sql("SELECT flow.refuse_removal($1)", flow_arg_oid(relid));
 	}
 }
 
@@ -151,6 +209,7 @@ before_command(Node *command)
 	const char *name = database_to_vacate(command);
 	Oid database = name ? get_database_oid(name, true) : InvalidOid;
 
+	check_removed(command);
 	if (OidIsValid(database) && pg_database_ownercheck(database, GetUserId()))
 		flow_stop_workers(database);
 	else if (IsA(command, DropStmt))
@@ -177,18 +236,13 @@ after_command(Node *command)
 				 flow_arg_oid(typenameTypeId(
 					 NULL, makeTypeNameFromNameList(castNode(AlterEnumStmt, command)->typeName))));
 
-	if (IsA(command, AlterTableStmt) && castNode(AlterTableStmt, command)->objtype == OBJECT_TABLE)
+	if (partition_in(command, AT_AttachPartition) != NULL)
 	{
-		AlterTableStmt *alter = castNode(AlterTableStmt, command);
-		AlterTableCmd *first = linitial_node(AlterTableCmd, alter->cmds);
-		Oid parent;
+		Oid parent = RangeVarGetRelid(castNode(AlterTableStmt, command)->relation, NoLock, true);
 
-		if (first->subtype != AT_AttachPartition)
-			return;
-		parent = RangeVarGetRelid(alter->relation, NoLock, true);
 		if (OidIsValid(parent) && get_rel_relkind(parent) == RELKIND_PARTITIONED_TABLE)
 			check_attached(
-				parent, RangeVarGetRelid(castNode(PartitionCmd, first->def)->name, NoLock, false));
+				parent, RangeVarGetRelid(partition_in(command, AT_AttachPartition), NoLock, false));
 	}
 }
 

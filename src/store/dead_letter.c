@@ -8,6 +8,7 @@
 #include "base/catalog.h"
 #include "catalog/indexing.h"
 #include "commands/sequence.h"
+#include "data/convert.h"
 #include "data/render.h"
 #include "store/dead_letter.h"
 #include "utils/array.h"
@@ -16,22 +17,33 @@
 /* So many are read at a time.  Few, as any of them may be large. */
 #define PAGE_LETTERS 64
 
-/* All that the message itself says.  Call in the owner's scope. */
-FlowDeadLetter
-flow_dead_letter_of(const char *stream, const FlowBatch *messages, int row, TupleDesc row_desc)
+static Jsonb *
+fields_of(Datum row, TupleDesc desc)
 {
-	FlowPlace place = flow_place_of(messages, row);
 	Datum values[MaxHeapAttributeNumber];
 	bool nulls[MaxHeapAttributeNumber];
 
-	flow_batch_get_row(messages, row, row_desc->natts, values, nulls);
+	flow_deform_row(row, desc, values, nulls);
+	return flow_row_to_fields(desc, values, nulls);
+}
+
+/* All that the message itself says.  "old_row" is 0 but for an update.  Call in the owner's scope. */
+FlowDeadLetter
+flow_dead_letter_of(const char *stream, const FlowBatch *messages, int row, TupleDesc row_desc,
+					Datum old_row)
+{
+	FlowPlace place = flow_place_of(messages, row);
+	Datum message = flow_batch_row_datum(messages, row, row_desc);
+
 	return (FlowDeadLetter){
 		.stream = stream,
 		.message_id =
 			flow_format_id(stream, place.origin, place.path ? VARDATA_ANY(place.path) : "",
 						   place.path ? (int) VARSIZE_ANY_EXHDR(place.path) : 0),
-		.message = flow_row_to_any_jsonb(flow_batch_row_datum(messages, row, row_desc), row_desc),
-		.fields = flow_row_to_fields(row_desc, values, nulls),
+		.message = flow_row_to_any_jsonb(message, row_desc),
+		.fields = fields_of(message, row_desc),
+		.old_fields = old_row ? fields_of(old_row, row_desc) : NULL,
+		.is_delete = (flow_field(messages, FLOW_FIELD_FLAGS)[row] & FLOW_FLAG_OLD) != 0,
 		.row_type = row_desc->tdtypeid,
 		.event_time = place.time,
 		.arrival = DatumGetTimestampTz(flow_field(messages, FLOW_FIELD_ARRIVAL)[row]),
@@ -59,10 +71,13 @@ flow_dead_letter_add(const FlowDeadLetter *letter)
 		TimestampTzGetDatum(letter->arrival),
 		BoolGetDatum(false),
 		BoolGetDatum(letter->is_final),
+		BoolGetDatum(letter->is_delete),
+		JsonbPGetDatum(letter->old_fields),
 	};
 	bool nulls[lengthof(values)] = {[4] = letter->key == NULL,
 									[5] = letter->message == NULL,
-									[6] = letter->event_time == DT_NOBEGIN};
+									[6] = letter->event_time == DT_NOBEGIN,
+									[16] = letter->old_fields == NULL};
 
 	Assert(RelationGetNumberOfAttributes(rel) == lengthof(values));
 	CatalogTupleInsert(rel, heap_form_tuple(RelationGetDescr(rel), values, nulls));
@@ -90,6 +105,8 @@ flow_dead_letters_to_redrive(int32 pipeline, List *parts, int64 after)
 	{
 		const FlowRecord *row = lfirst(cell);
 		FlowDeadLetter *letter = palloc(sizeof(FlowDeadLetter));
+		bool is_not_update;
+		Datum old_fields = flow_record_get(row, "old_fields", &is_not_update);
 
 		*letter = (FlowDeadLetter){
 			.id = flow_record_int64(row, "id"),
@@ -98,6 +115,8 @@ flow_dead_letters_to_redrive(int32 pipeline, List *parts, int64 after)
 			.stream = flow_record_text(row, "stream"),
 			.message_id = flow_record_text(row, "message_id"),
 			.fields = flow_record_jsonb(row, "fields"),
+			.old_fields = is_not_update ? NULL : DatumGetJsonbPCopy(old_fields),
+			.is_delete = flow_record_bool(row, "is_delete"),
 			.event_time = flow_record_time(row, "event_time"),
 			.arrival = flow_record_time(row, "arrival"),
 		};

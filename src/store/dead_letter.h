@@ -17,10 +17,12 @@ typedef struct FlowDeadLetter
 	const char *part;
 	const char *stream;
 	const char *message_id;
-	Jsonb *key;		/* NULL in a sink's */
-	Jsonb *message; /* NULL for a timer or visit */
-	Jsonb *fields;	/* of the message or, with none, of the key; see data/render.c */
-	Oid row_type;	/* of the message */
+	Jsonb *key;		   /* NULL in a sink's */
+	Jsonb *message;	   /* NULL for a timer or visit */
+	Jsonb *fields;	   /* of the message or, with none, of the key; see data/render.c */
+	Jsonb *old_fields; /* of an update */
+	bool is_delete;
+	Oid row_type; /* of the message */
 	TimestampTz event_time;
 	TimestampTz arrival;
 	const char *error;
@@ -28,7 +30,7 @@ typedef struct FlowDeadLetter
 } FlowDeadLetter;
 
 extern FlowDeadLetter flow_dead_letter_of(const char *stream, const FlowBatch *messages, int row,
-										  TupleDesc row_desc);
+										  TupleDesc row_desc, Datum old_row);
 extern void flow_dead_letter_add(const FlowDeadLetter *letter);
 
 extern List *flow_dead_letters_to_redrive(int32 pipeline, List *parts, int64 after);

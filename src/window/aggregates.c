@@ -275,18 +275,14 @@ FlowAggregates *
 flow_aggregates_parse(const char *select_list, List *group_by, List *key_names, TupleDesc row_desc)
 {
 	FlowAggregates *aggregates = palloc0(sizeof(FlowAggregates));
-	Splitter splitter = {aggregates, NIL, row_desc};
+	Splitter splitter = {aggregates, flow_parse_expressions(group_by, row_desc), row_desc};
 	ListCell *cell;
 
 	aggregates->row_desc = row_desc;
 	aggregates->nkeys = list_length(group_by);
-	foreach(cell, group_by)
-	{
-		int key = foreach_current_index(cell);
-
-		splitter.keys = lappend(splitter.keys, flow_parse_expression(lfirst(cell), row_desc));
-		add_column(aggregates, list_nth(key_names, key), var_for(1, key, llast(splitter.keys)));
-	}
+	for (int key = 0; key < aggregates->nkeys; key++)
+		add_column(aggregates, list_nth(key_names, key),
+				   var_for(1, key, list_nth(splitter.keys, key)));
 	foreach(cell, list_make2("window_start", "window_end"))
 	{
 		splitter.desc = flow_desc_extend(splitter.desc, lfirst(cell), TIMESTAMPTZOID);
