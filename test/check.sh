@@ -39,6 +39,8 @@ install_packages() {
 	if ((${#pgtap[@]})); then
 		need_postgres "postgresql-$pg_version-pgtap" "$("$PG_CONFIG" --sharedir)/extension/pgtap.control"
 		need_postgres "postgresql-plpython3-$pg_version" "$("$PG_CONFIG" --sharedir)/extension/plpython3u.control"
+		need_postgres "postgresql-$pg_version-hll" "$("$PG_CONFIG" --sharedir)/extension/hll.control"
+		need_postgres "postgresql-$pg_version-tdigest" "$("$PG_CONFIG" --sharedir)/extension/tdigest.control"
 		need libtap-parser-sourcehandler-pgtap-perl has pg_prove
 	fi
 	if ((${#tap[@]})); then

@@ -118,7 +118,7 @@ DECLARE
     row_type regtype := flow.stream_type(p, window_name);
     c record;
 BEGIN
-    FOR c IN SELECT *, count(*) OVER (PARTITION BY name) AS namesakes
+    FOR c IN SELECT *, count(*) OVER (PARTITION BY role, name) AS namesakes
              FROM flow.columns_of_window(p, p.spec -> 'windows' -> window_name)
              WHERE role <> 'partial' ORDER BY place
     LOOP

@@ -49,6 +49,21 @@ FLOW_HANDLER(c_accumulate, call)
 	flow_set_text(state, "previous", previous);
 }
 
+/* Emits what a change does to the sum of column "v". */
+FLOW_HANDLER(c_difference, call)
+{
+	FlowRow *out = flow_output(call, NULL);
+	const FlowRow *old = flow_old_row(call);
+	int32 value = flow_get_int32(flow_message(call), "v");
+
+	flow_set_int32(out, "operation", flow_operation(call));
+	flow_set_int32(out, "difference",
+				   flow_operation(call) == FLOW_DELETE
+					   ? -value
+					   : value - (old ? flow_get_int32(old, "v") : 0));
+	flow_emit(call, NULL, out);
+}
+
 /* Emits what the accessors say of a message or timer.  A message sets a timer. */
 FLOW_HANDLER(c_describe, call)
 {
