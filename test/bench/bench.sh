@@ -13,7 +13,7 @@ source "$bench/live.sh"
 # shellcheck source=test/bench/size.sh
 source "$bench/size.sh"
 
-all_workloads='count10k count1m window join latency producer live workers partitions memory rows idle features wide bad_rows'
+all_workloads='count10k count1m window join latency producer live workers partitions memory rows idle features wide bad_rows aggregates changes month'
 : "${ROWS:=10000000}" "${ROUNDS:=3}" "${WORKLOADS:=$all_workloads}" "${HANDLERS:=c plpgsql}" "${FLINK:=yes}"
 read -ra workloads <<<"${WORKLOADS//,/ }"
 read -ra languages <<<"${HANDLERS//,/ }"
@@ -83,7 +83,7 @@ echo "ROWS=$ROWS; medians of $ROUNDS; $(pg_config --version); $(getconf _NPROCES
 for workload in "${workloads[@]}"; do
 	case $workload in
 	count* | window | join) run_against_flink "$workload" ;;
-	features | wide | bad_rows) run_cases "$workload" ;;
+	features | wide | bad_rows | aggregates | changes) run_cases "$workload" ;;
 	*) "run_$workload" ;;
 	esac
 done

@@ -239,3 +239,13 @@ FLOW_HANDLER(report_state, call)
 {
 	flow_emit(call, NULL, flow_state(call));
 }
+
+FLOW_HANDLER(count_changes, call)
+{
+	FlowRow *state = flow_state(call);
+	FlowOperation operation = flow_operation(call);
+
+	if (operation != FLOW_UPDATE)
+		flow_set_int64(state, "n",
+					   flow_get_int64(state, "n") + (operation == FLOW_INSERT ? 1 : -1));
+}

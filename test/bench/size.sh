@@ -38,6 +38,23 @@ run_rows() {
 	sql -c 'DROP SCHEMA small CASCADE' -c 'DROP TABLE events_count10k'
 }
 
+# measure_month NAME ROWS
+measure_month() {
+	local figures
+
+	figures=$(sql -At -v rows="$2" -f "${bench:?}/month.sql")
+	record "$1 rows" "${figures%|*}"
+	record "$1 kB" "${figures#*|}"
+}
+
+run_month() {
+	measure_month 'long month' $((ROWS * 10))
+	measure_month 'short month' 100000
+	heading 'month, state for 10 times ROWS' '100,000'
+	report 'rows' 'long month rows' 'short month rows' '<= 1'
+	report 'kB, with those not yet vacuumed' 'long month kB' 'short month kB'
+}
+
 # of_workers FIELD: that line of /proc/PID/status, for each worker.
 of_workers() {
 	local pid

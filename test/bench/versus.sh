@@ -49,15 +49,19 @@ measure_floors() {
 
 run_against_flink() {
 	local -A backend=([c]=hashmap [plpgsql]=rocksdb) label=([c]='C; heap' [plpgsql]='PL/pgSQL; RocksDB')
-	local language from_log=false
+	local language from_log=false in_one_call=false
 
 	[[ $1 =~ count10k|window && ${languages[*]} == *c* ]] && from_log=true
+	[[ $1 == window && ${languages[*]} == *c* ]] && in_one_call=true
 	load "$1" "$ROWS"
 	for _ in $(seq "$ROUNDS"); do
 		for language in "${languages[@]}"; do
 			[[ $FLINK == no ]] || measure "$1 flink $language" time_flink "$1" pg "${backend[$language]}"
 			measure "$1 $language" time_flow "$1" "$language"
 		done
+		if $in_one_call; then
+			measure add_window time_flow window c -v workload=add_window.sql
+		fi
 		if $from_log; then
 			[[ $FLINK == no ]] || measure "$1 engine" time_flink "$1" engine hashmap
 			measure "$1 log" time_flow "$1" c -v filled=true
@@ -70,6 +74,7 @@ run_against_flink() {
 		[[ $FLINK == no ]] || report "${label[$language]}" "$1 $language" "$1 flink $language" '>= 3'
 		report "${label[$language]%;*}; the floor" "$1 $language" "$1 floor $language"
 	done
+	! $in_one_call || report 'add_window; heap' add_window 'window flink c' '>= 3'
 	! $from_log || report 'C from a filled log; heap, no I/O' "$1 log" "$1 engine" '>= 2'
 	sql -c "DROP TABLE events_$1"
 }

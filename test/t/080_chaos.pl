@@ -14,7 +14,8 @@ use Test::More;
 my ($node, $nodes, $columns);
 
 # clicks -> sessionize (in order, with timers) -> total (by another key) -> a fused copy -> a sink.
-# Beside those, "audit" runs SQL of its own, and fails for one click in 97.
+# Beside those, "audit" runs SQL of its own, and fails for one click in 97; and a window finds the
+# sessions again, from a partial and from kept rows.
 sub define
 {
 	$node = start_node('chaos_' . ++$nodes, "wal_level = replica\nmax_wal_senders = 2");
@@ -25,6 +26,7 @@ sub define
 		CREATE TYPE step AS (bucket bigint, place int);
 		CREATE TABLE steps (LIKE step);
 		CREATE TABLE audited (id bigint);
+		CREATE TABLE windowed (user_id bigint, window_start timestamptz, window_end timestamptz, n bigint, ids bigint);
 
 		CREATE FUNCTION total(m sessions, INOUT s totals) LANGUAGE plpgsql AS $$
 		BEGIN
@@ -44,7 +46,10 @@ sub define
 			flow.add_computation('sessions', 'copy', '{counted}', outputs => '{copied}', mode => 'swift'),
 			flow.add_sink('sessions', 'copied', 'steps'),
 			flow.add_computation('sessions', 'audit', '{clicks}', '{user_id}', on_message => 'audit',
-				skip_if => 'user_id > 99', on_error => 'dead_letter');
+				skip_if => 'user_id > 99', on_error => 'dead_letter'),
+			flow.add_window('sessions', 'windowed', 'clicks', '{user_id}', 'count(*) AS n, count(DISTINCT id) AS ids',
+				gap => '30 min'),
+			flow.add_sink('sessions', 'windowed', 'windowed');
 		SELECT flow.start_pipeline('sessions');
 		SQL
 }
@@ -64,6 +69,8 @@ sub wrong_tables
 			SELECT name FROM (
 				SELECT 'sessions', (user_id, started, ended, clicks)::text, 1 FROM sessions
 				UNION ALL SELECT 'sessions', e::text, -1 FROM expected e
+				UNION ALL SELECT 'windowed', (user_id, window_start, window_end - '30 min'::interval, n, ids)::text, 1 FROM windowed
+				UNION ALL SELECT 'windowed', (user_id, started, ended, clicks, clicks)::text, -1 FROM expected
 				UNION ALL SELECT 'totals', (bucket, sessions, clicks)::text, 1 FROM totals
 				UNION ALL SELECT 'totals', e::text, -1 FROM expected_totals e
 				UNION ALL SELECT 'steps', (bucket, place)::text, 1 FROM steps
@@ -148,7 +155,7 @@ my %faults = (
 	'killed producer' =>
 	  sub { signal_one('pg_terminate_backend', "application_name = 'writer'"); restart_writers() },
 	partitions => sub {
-		configure('partitions', random_between(1, 7), any_of(qw('sessionize' 'total' 'audit')));
+		configure('partitions', random_between(1, 7), any_of(qw('sessionize' 'total' 'audit' 'windowed')));
 	},
 	workers => sub { configure('workers', random_between(1, 4), 'NULL') },
 	'cache size' => sub { configure('cache_size', any_of(64, 100_000), 'NULL') },
@@ -167,7 +174,7 @@ my %faults = (
 	},
 	rewrite => sub {
 		sql("SELECT 'VACUUM FULL ' || oid::regclass FROM pg_class WHERE relkind = 'r' AND relname ~ '"
-			  . any_of(qw(^open_sessions ^totals ^log_ ^timers_ ^cursor))
+			  . any_of(qw(^open_sessions ^totals ^log_ ^timers_ ^panes_ ^kept_ ^cursor))
 			  . "' \\gexec");
 	});
 
