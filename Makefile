@@ -30,14 +30,15 @@ check-sanitizers:
 	@FLOW_UNDER=sanitizers $(TOP)test/check.sh $(TESTS)
 
 # These run a hundred times slower where caches are discarded, and fifty under Valgrind.
-CORE_TESTS = sql/example.sql $(patsubst %,test/pgtap/%.sql,capture state timers)
+CORE_TESTS = sql/example.sql $(patsubst %,test/pgtap/%.sql,capture state timers window changes)
 
 check-assertions:
 	@FLOW_UNDER=assertions $(TOP)test/check.sh $(TESTS)
 	@FLOW_UNDER=discarded-caches $(TOP)test/check.sh $(or $(TESTS),$(CORE_TESTS))
 
 check-valgrind:
-	@FLOW_UNDER=valgrind $(TOP)test/check.sh $(or $(TESTS),$(CORE_TESTS))
+	@FLOW_UNDER=valgrind PG_TEST_TIMEOUT_DEFAULT=900 $(TOP)test/check.sh \
+		$(or $(TESTS),$(CORE_TESTS) test/t/041_skip_message.pl)
 
 accept:
 	cp $(TOP)results/*.out $(TOP)expected/

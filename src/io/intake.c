@@ -228,7 +228,7 @@ least_event_time(const FlowSource *source, Snapshot snapshot, FlowChunk *chunk)
 
 /* In the chunk's own order, as two of its slices may have the same key. */
 static void
-dedup_parts(FlowSource *source, List *parts, List *batches, int nrows, TimestampTz arrival)
+dedup_parts(FlowSource *source, List *parts, FlowBatch **batches, int nrows, TimestampTz arrival)
 {
 	FlowBatch **batch_at = palloc(nrows * sizeof(FlowBatch *));
 	int *row_at = palloc(nrows * sizeof(int));
@@ -240,7 +240,7 @@ dedup_parts(FlowSource *source, List *parts, List *batches, int nrows, Timestamp
 
 		for (int row = 0; row < part->nrows; row++)
 		{
-			batch_at[offsets[row]] = list_nth(batches, i);
+			batch_at[offsets[row]] = batches[i];
 			row_at[offsets[row]] = row;
 		}
 	}
@@ -256,17 +256,17 @@ stamp_rows(FlowSource *source, Snapshot snapshot, FlowChunk *chunk, TimestampTz 
 	List *parts = flow_chunk_parts(source->log, snapshot, chunk, FLOW_ALL_KEYS);
 	FlowVector times = {palloc(chunk->nrows * sizeof(Datum)), palloc(chunk->nrows * sizeof(bool))};
 	Datum *watermarks = palloc(chunk->nrows * sizeof(Datum));
-	List *batches = NIL;
+	FlowBatch **batches = palloc(list_length(parts) * sizeof(FlowBatch *));
 	ListCell *cell;
 
 	foreach(cell, parts)
-		batches = lappend(batches, unpack_event_times(source, lfirst(cell)));
+		batches[foreach_current_index(cell)] = unpack_event_times(source, lfirst(cell));
 	if (source->dedup != NULL)
 		dedup_parts(source, parts, batches, chunk->nrows, arrival);
 
 	foreach(cell, parts)
 	{
-		FlowBatch *batch = list_nth(batches, foreach_current_index(cell));
+		FlowBatch *batch = batches[foreach_current_index(cell)];
 		const int *offsets = flow_part_offsets(lfirst(cell));
 
 		flow_source_pack_results(source, lfirst(cell), batch);

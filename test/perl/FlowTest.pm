@@ -94,7 +94,8 @@ sub random_between
 sub _psql
 {
 	my ($query) = @_;
-	my ($status, $out, $error) = eval { $node->psql($ENV{PGDATABASE}, $query, timeout => $timeout) };
+	my ($status, $out, $error) =
+	  eval { $node->psql($ENV{PGDATABASE}, $query, timeout => $timeout) };
 
 	# It dies if psql, finding no server, exits before it is given the query.
 	return ('', $@) if $@;

@@ -155,7 +155,10 @@ my %faults = (
 	'killed producer' =>
 	  sub { signal_one('pg_terminate_backend', "application_name = 'writer'"); restart_writers() },
 	partitions => sub {
-		configure('partitions', random_between(1, 7), any_of(qw('sessionize' 'total' 'audit' 'windowed')));
+		configure(
+			'partitions',
+			random_between(1, 7),
+			any_of(qw('sessionize' 'total' 'audit' 'windowed')));
 	},
 	workers => sub { configure('workers', random_between(1, 4), 'NULL') },
 	'cache size' => sub { configure('cache_size', any_of(64, 100_000), 'NULL') },

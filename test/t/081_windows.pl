@@ -28,8 +28,10 @@ sub windows_are_right
 	my ($when) = @_;
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	sql("SELECT flow.start_pipeline('p'), flow.advance_watermark('p', 'events', 'infinity'); CALL flow.wait('p')");
-	return is(sql('SELECT differences(); SELECT rows_stored()'), '0', "$when: they equal GROUP BY, and leave nothing");
+	sql("SELECT flow.start_pipeline('p'), flow.advance_watermark('p', 'events', 'infinity'); CALL flow.wait('p')"
+	);
+	return is(sql('SELECT differences(); SELECT rows_stored()'),
+		'0', "$when: they equal GROUP BY, and leave nothing");
 }
 
 my @all_kinds = (
@@ -80,28 +82,38 @@ scenario 'a rewrite, and a dump with open windows and a backlog' => sub {
 
 	sql('CREATE DATABASE restored');
 	local $ENV{PGDATABASE} = 'restored';
-	$node->command_ok([ 'pg_restore', '--exit-on-error', '--dbname=restored', $dump ], 'it is restored');
+	$node->command_ok([ 'pg_restore', '--exit-on-error', '--dbname=restored', $dump ],
+		'it is restored');
 	windows_are_right('in the copy');
 	sql('SET client_min_messages = warning; DROP EXTENSION flow CASCADE');
-	is(sql("SELECT count(*) FROM pg_class WHERE relname ~ '^(panes|kept)_'"), 0, 'its tables go with flow');
+	is(sql("SELECT count(*) FROM pg_class WHERE relname ~ '^(panes|kept)_'"),
+		0, 'its tables go with flow');
 };
 
 # Their columns; those of "events" as they come in the file; their greatest disorder; and windows.
 my %files = (
 	weblog => [
 		'ms bigint, client int, page int, status int, bytes int',
-		'client % 50, bytes % 100, bytes, status', '59 s',
-		q('a', '10 s'), q('b', '3 hours', '1 hour'), q('c', gap => '30 min')
+		'client % 50, bytes % 100, bytes, status',
+		'59 s', q('a', '10 s'),
+		q('b', '3 hours', '1 hour'),
+		q('c', gap => '30 min')
 	],
 	flights => [
 		'ms bigint, departed bigint, carrier text, plane int, origin text, dest text, delay int, miles int',
-		'carrier, delay, departed, miles', '19 hours',
-		q('a', '1 day', zone => 'America/New_York'), q('b', '2 hours', '1 hour'), q('c', gap => '45 min')
+		'carrier, delay, departed, miles',
+		'19 hours',
+		q('a', '1 day', zone => 'America/New_York'),
+		q('b', '2 hours', '1 hour'),
+		q('c', gap => '45 min')
 	],
 	quakes => [
 		'ms bigint, updated bigint, net text, magnitude numeric',
-		'net, magnitude * 10, updated, magnitude', '7 days',
-		q('a', '1 hour'), q('b', '1 day', '1 hour'), q('c', gap => '20 min')
+		'net, magnitude * 10, updated, magnitude',
+		'7 days',
+		q('a', '1 hour'),
+		q('b', '1 day', '1 hour'),
+		q('c', gap => '20 min')
 	]);
 
 for my $name (sort keys %files)

@@ -22,7 +22,8 @@ sub define_mirror
 
 sub start_paused
 {
-	return sql("SELECT flow.start_pipeline('p'), flow.pause_pipeline('p'); CALL flow.wait('p', 'paused')");
+	return sql(
+		"SELECT flow.start_pipeline('p'), flow.pause_pipeline('p'); CALL flow.wait('p', 'paused')");
 }
 
 sub catch_up
@@ -43,8 +44,10 @@ scenario 'a toasted value that an update leaves alone outlives its row' => sub {
 	start_paused();
 	sql('UPDATE items SET v = 2; DELETE FROM items; VACUUM FULL items');
 	catch_up();
-	is(sql('SELECT operation, s.body = b.body, old_body = b.body FROM seen s, bodies b ORDER BY 1'),
-		"delete|t|\ninsert|t|\nupdate|t|t", 'each message has it whole');
+	is( sql('SELECT operation, s.body = b.body, old_body = b.body FROM seen s, bodies b ORDER BY 1'
+		),
+		"delete|t|\ninsert|t|\nupdate|t|t",
+		'each message has it whole');
 };
 
 scenario 'concurrent changes, duplicates and crashes' => sub {
@@ -70,15 +73,21 @@ scenario 'concurrent changes, duplicates and crashes' => sub {
 	}
 	sql("CALL flow.wait('p'); CALL flow.wait('counts')");
 	same_rows('TABLE mirror', 'TABLE items', 'the mirror equals its table');
-	same_rows('SELECT user_id, clicks FROM counts', 'SELECT DISTINCT user_id, 1 FROM clicks', 'each key has come once');
-	same_rows("SELECT duplicates FROM flow.sources WHERE source = 'clicks'",
-		'SELECT count(*) - count(DISTINCT user_id) FROM clicks', 'and the rest are counted');
+	same_rows(
+		'SELECT user_id, clicks FROM counts',
+		'SELECT DISTINCT user_id, 1 FROM clicks',
+		'each key has come once');
+	same_rows(
+		"SELECT duplicates FROM flow.sources WHERE source = 'clicks'",
+		'SELECT count(*) - count(DISTINCT user_id) FROM clicks',
+		'and the rest are counted');
 };
 
 # A table of over 8 MB is read only when a worker gets to it.
 for my $changes (qw(false true))
 {
-	scenario "backfill_where loses no row that comes before the backfill; changes: $changes" => sub {
+	scenario "backfill_where loses no row that comes before the backfill; changes: $changes" =>
+	  sub {
 		sql(<<~'SQL');
 			CREATE TABLE items (id int PRIMARY KEY, v int, body text);
 			INSERT INTO items SELECT i, i % 1000, repeat('x', 900) FROM generate_series(1, 12000) i;
@@ -93,9 +102,11 @@ for my $changes (qw(false true))
 		sql('INSERT INTO items VALUES (-1, 0), (-2, 5)');
 		sql('UPDATE items SET v = 5 - v WHERE id < 0') if $changes eq 'true';
 		catch_up();
-		same_rows('SELECT id, v, sum(sign) FROM seen GROUP BY 1, 2 HAVING sum(sign) <> 0',
-			'SELECT id, v, 1 FROM items WHERE v = 0 OR id < 0', 'each is there once');
-	};
+		same_rows(
+			'SELECT id, v, sum(sign) FROM seen GROUP BY 1, 2 HAVING sum(sign) <> 0',
+			'SELECT id, v, 1 FROM items WHERE v = 0 OR id < 0',
+			'each is there once');
+	  };
 }
 
 done_testing();
