@@ -169,8 +169,9 @@ struct FlowWriter
 	TupleDesc row_desc; /* and the rows that it takes */
 	bool sets_aside;
 	bool takes_messages; /* not bare rows */
-	bool times_rows; /* each message has the stream's watermark, as the job is its only writer */
-	Oid target;		 /* writers with the same one need their rows in the order of emission */
+	bool times_rows;	/* each message has the stream's watermark, as the job is its only writer */
+	Oid target;			/* writers with the same one need their rows in the order of emission */
+	bool shares_target; /* some of its stage's writers do */
 };
 
 extern void flow_epoch_install(void);

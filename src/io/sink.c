@@ -25,6 +25,7 @@
 #include "store/check.h"
 #include "store/dead_letter.h"
 #include "store/table.h"
+#include "store/unique.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -55,7 +56,8 @@ typedef struct Sink
 	FlowEpoch *epoch;
 	MemoryContext epoch_context;
 	bool has_check;
-	FlowRowCheck *check; /* may be NULL even then */
+	FlowRowCheck *check;	 /* may be NULL even then */
+	FlowUniqueCheck *unique; /* likewise */
 } Sink;
 
 typedef struct SinkRows
@@ -200,13 +202,21 @@ check_rows(void *arg)
 		sink->check =
 			sink->deletes ? NULL : flow_row_check_create(sink->relid, sink->writer.row_desc, true);
 		sink->has_check = true;
+		if (sink->check != NULL && sink->appends && sink->writer.check != NULL &&
+			!sink->writer.shares_target)
+			sink->unique = flow_unique_check_create(sink->relid, sink->check);
 		MemoryContextSwitchTo(caller);
 	}
 	for (; sink->check != NULL && rows->count > 0; rows->first++, rows->count--)
 	{
+		TupleTableSlot *stored;
+
+		if (is_delete(sink, rows->batch, rows->first))
+			continue;
 		flow_batch_get_row(rows->batch, rows->first, sink->writer.row_desc->natts, values, nulls);
-		if (!is_delete(sink, rows->batch, rows->first))
-			flow_row_check(sink->check, values, nulls);
+		stored = flow_row_check(sink->check, values, nulls);
+		if (sink->unique != NULL)
+			flow_unique_check(sink->unique, stored, rows->first);
 	}
 }
 
@@ -286,6 +296,8 @@ sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 		write_or_set_aside(rows);
 	else
 		write_rows(&rows);
+	if (sink->unique != NULL)
+		flow_unique_check_restart(sink->unique);
 	sink->epoch->sets_aside = sets_aside;
 	error_context_stack = context.previous;
 
@@ -311,6 +323,7 @@ sink_begin(FlowWriter *writer, FlowEpoch *epoch)
 	sink->epoch = epoch;
 	sink->epoch_context = CurrentMemoryContext;
 	sink->has_check = false;
+	sink->unique = NULL;
 }
 
 static void

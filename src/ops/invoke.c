@@ -421,7 +421,7 @@ flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item)
 		flow_window_close(stage->window, item);
 	leave_call(stage, caller);
 
-	if (item->entry != NULL && !item->entry->exists)
+	if (item->entry != NULL && !item->entry->exists && item->entry->timers == NULL)
 		flow_store_release(stage->store, item->entry);
 	if (unlikely(stage->gathering != NULL) &&
 		(stage->ngathered == (stage->epoch->careful ? MAX_GATHERED_CAREFULLY : MAX_GATHERED) ||

@@ -49,6 +49,8 @@ flow_outputs_create(List *list, int nports)
 			targets = lappend_oid(targets, target);
 		}
 	}
+	foreach(writer, outputs->writers)
+		((FlowWriter *) lfirst(writer))->shares_target = outputs->share_target;
 	return outputs;
 }
 

@@ -41,17 +41,23 @@ stores_rows_as_given(Relation rel)
 			 (rel->trigdesc->trig_insert_before_row || rel->trigdesc->trig_update_before_row));
 }
 
-static bool
-has_all_columns(const FlowRowCheck *check, Node *expr)
+/* Does it know what the table would store in that column? */
+bool
+flow_row_check_knows(const FlowRowCheck *check, int attnum)
+{
+	return attnum > 0 && check->columns[attnum - 1].source >= 0;
+}
+
+/* The same for all of an expression's, which may be NULL. */
+bool
+flow_row_check_knows_all(const FlowRowCheck *check, Node *expr)
 {
 	Bitmapset *columns = NULL;
 
 	pull_varattnos(expr, 1, &columns);
 	for (int i = -1; (i = bms_next_member(columns, i)) >= 0;)
 	{
-		int attnum = i + FirstLowInvalidHeapAttributeNumber;
-
-		if (attnum <= 0 || check->columns[attnum - 1].source < 0)
+		if (!flow_row_check_knows(check, i + FirstLowInvalidHeapAttributeNumber))
 			return false;
 	}
 	return true;
@@ -97,7 +103,7 @@ flow_row_check_create(Oid relid, TupleDesc row_desc, bool fills_nulls)
 	{
 		Node *expr = stringToNode(constr->check[i].ccbin);
 
-		if (flow_check_is_enforced(&constr->check[i]) && has_all_columns(check, expr))
+		if (flow_check_is_enforced(&constr->check[i]) && flow_row_check_knows_all(check, expr))
 			check->constraints[i] = ExecInitExpr(expression_planner((Expr *) expr), NULL);
 	}
 	check->econtext = CreateStandaloneExprContext();
@@ -105,8 +111,11 @@ flow_row_check_create(Oid relid, TupleDesc row_desc, bool fills_nulls)
 	return check;
 }
 
-/* Raises the error that a write would.  It may allocate in the current memory context. */
-void
+/*
+ * Raises the error that a write would.  Returns the row as the table would have it, in the
+ * columns that it knows, or NULL if a default decides.  It may allocate in the current context.
+ */
+TupleTableSlot *
 flow_row_check(FlowRowCheck *check, const Datum *values, const bool *nulls)
 {
 	TupleTableSlot *row = ExecClearTuple(check->econtext->ecxt_scantuple);
@@ -124,7 +133,7 @@ flow_row_check(FlowRowCheck *check, const Datum *values, const bool *nulls)
 
 		if (row->tts_isnull[i] && check->fills_nulls && attr->attnotnull &&
 			(attr->atthasdef || attr->attidentity))
-			return;
+			return NULL;
 		if (column->cast != NULL)
 			row->tts_values[i] = flow_cast(column->cast, row->tts_values[i], &row->tts_isnull[i]);
 		if (row->tts_isnull[i] && attr->attnotnull)
@@ -145,4 +154,5 @@ flow_row_check(FlowRowCheck *check, const Datum *values, const bool *nulls)
 					errmsg("new row for relation \"%s\" violates check constraint \"%s\"",
 						   check->table, constr->check[i].ccname));
 	}
+	return row;
 }

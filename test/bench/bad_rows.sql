@@ -5,7 +5,7 @@ CREATE TABLE events_good AS SELECT i, key, ts, 1 AS value FROM events_window;
 CREATE TABLE per_good_key AS SELECT key, count(*) AS n FROM events_bad WHERE value > 0 GROUP BY key;
 CREATE TABLE checked_reports (LIKE events_bad, CHECK (value > 0));
 CREATE TABLE unique_reports (LIKE events_bad);
-CREATE UNIQUE INDEX ON unique_reports (value) WHERE value = 0;
+CREATE UNIQUE INDEX ON unique_reports ((i * value));
 CREATE VIEW checked AS SELECT key, count(*) AS n FROM checked_reports GROUP BY key;
 CREATE VIEW uniques AS SELECT key, count(*) AS n FROM unique_reports WHERE value > 0 GROUP BY key;
 
@@ -48,8 +48,8 @@ FROM (VALUES (1, 'C', 'counts', counter('count_or_fail', $$on_error => 'dead_let
              (5, 'batches', 'checked', copier('pl_divide_batch', 'checked_reports')),
              (6, 'CHECK', 'checked', copier('pl_return', 'checked_reports')),
              (7, 'CHECK, by the sink', 'checked', copier('pl_return', 'checked_reports', 'dead_letter')),
-             (9, 'UNIQUE', 'uniques', copier('pl_return', 'unique_reports')),
-             (8, 'UNIQUE, by the sink', 'uniques', copier('pl_return', 'unique_reports', 'dead_letter')))
+             (8, 'UNIQUE', 'uniques', copier('pl_return', 'unique_reports')),
+             (9, 'UNIQUE, by the sink', 'uniques', copier('pl_return', 'unique_reports', 'dead_letter')))
          c (place, name, results, definition),
      (VALUES ('', 'events_good', 'per_key'), (', 1% bad', 'events_bad', 'per_good_key')) v (suffix, events, expected)
 ORDER BY place, suffix;

@@ -209,9 +209,9 @@ SELECT flow.configure('p', '{"on_error": "dead_letter"}', 'invert'), run();
 SELECT bag_eq('TABLE inverses', 'SELECT id FROM sales WHERE v <> 0', 'it sets its own messages aside');
 SELECT bag_eq('TABLE totals', 'TABLE expected_totals', 'and its host is untouched');
 
-CREATE UNIQUE INDEX ON inverses ((id / 100)) WHERE id > 100;
+ALTER TABLE inverses ADD EXCLUDE ((id / 100) WITH =) WHERE (id > 100);
 SELECT flow.configure('p', '{"on_error": "retry"}', 'c'), sell(101, 102);
-SELECT throws_ok('SELECT run()', '23505', NULL, 'it cannot set aside its host''s message');
+SELECT throws_ok('SELECT run()', '23P01', NULL, 'it cannot set aside its host''s message');
 
 -- Sets that end in an error
 ROLLBACK TO fixture;
