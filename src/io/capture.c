@@ -259,19 +259,35 @@ ends_move(const TriggerData *data, int32 source)
 	return false;
 }
 
-/* Adding it detoasts its values, which a later vacuum could take. */
 static void
-capture_row(const Target *target, TupleTableSlot *row, int16 flags)
+add_change(const Target *target, HeapTuple tuple, int16 flags)
 {
 	const FlowInboxLog *inbox = target->inbox;
+	HeapTupleHeader header = tuple->t_data;
+	LOCAL_FCINFO(no_arguments, 0);
+	CommandId creator = TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(header))
+							? HeapTupleHeaderGetCmin(header)
+							: InvalidCommandId;
+	FlowChangeOrigin origin = {
+		.depth = DatumGetInt32(pg_trigger_depth(no_arguments)),
+		.command = flags == FLOW_FLAG_OLD ? HeapTupleHeaderGetCmax(header) : creator,
+		.relid = target->relid,
+		.tid = tuple->t_self,
+		.creator = flags == FLOW_FLAG_OLD ? creator : InvalidCommandId,
+	};
 
-	if (flags != 0 && !inbox->has_changes)
+	SET_VARSIZE(&origin, sizeof(origin));
+	target->values[inbox->desc->natts - 1] = Int16GetDatum(flags);
+	target->nulls[inbox->desc->natts - 1] = false;
+	flow_inbox_add_change(inbox, target->values, target->nulls, &origin);
+}
+
+/* Adding it detoasts its values, which a later vacuum could take. */
+static void
+capture_row(const Target *target, TupleTableSlot *row, HeapTuple tuple, int16 flags)
+{
+	if (flags != 0 && !target->inbox->has_changes)
 		return;
-	if (inbox->has_changes)
-	{
-		target->values[inbox->desc->natts - 1] = Int16GetDatum(flags);
-		target->nulls[inbox->desc->natts - 1] = false;
-	}
 
 	slot_getallattrs(row);
 	for (int i = 0; i < row->tts_tupleDescriptor->natts; i++)
@@ -281,7 +297,10 @@ capture_row(const Target *target, TupleTableSlot *row, int16 flags)
 		target->values[target->stored_columns[i]] = row->tts_values[i];
 		target->nulls[target->stored_columns[i]] = row->tts_isnull[i];
 	}
-	flow_inbox_add(inbox, target->values, target->nulls);
+	if (target->inbox->has_changes)
+		add_change(target, tuple, flags);
+	else
+		flow_inbox_add(target->inbox, target->values, target->nulls);
 }
 
 PG_FUNCTION_INFO_V1(flow_capture);
@@ -307,12 +326,12 @@ flow_capture(PG_FUNCTION_ARGS)
 	target = cached->target;
 
 	if (TRIGGER_FIRED_BY_INSERT(data->tg_event))
-		capture_row(target, data->tg_trigslot,
+		capture_row(target, data->tg_trigslot, data->tg_trigtuple,
 					ends_move(data, target->inbox->source) ? FLOW_FLAG_NEW : 0);
 	else
-		capture_row(target, data->tg_trigslot, FLOW_FLAG_OLD);
+		capture_row(target, data->tg_trigslot, data->tg_trigtuple, FLOW_FLAG_OLD);
 	if (TRIGGER_FIRED_BY_UPDATE(data->tg_event))
-		capture_row(target, data->tg_newslot, FLOW_FLAG_NEW);
+		capture_row(target, data->tg_newslot, data->tg_newtuple, FLOW_FLAG_NEW);
 	else if (TRIGGER_FIRED_BY_DELETE(data->tg_event))
 		note_move(data, target->inbox->source);
 	return PointerGetDatum(data->tg_trigtuple);

@@ -11,6 +11,10 @@
  * abort would lose them.  So a subtransaction's first change to a buffer saves
  * its contents, and a saved batch is not freed when it spills.
  *
+ * A statement's triggers fire at its end, so one that a user's trigger runs in the
+ * meantime has its changes captured first.  If one is of a row whose own capture may be
+ * still to come, it is put off until then, with all that follow it at its depth.
+ *
  * All memory is in TopTransactionContext.
  */
 #include "postgres.h"
@@ -30,12 +34,19 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+/* Beyond this, changes are taken in the order in which they are captured. */
+#define MAX_PUT_OFF_BYTES ((Size) 32 * 1024 * 1024)
+
 typedef struct Contents
 {
-	const FlowInboxLog *inbox; /* gives the batch's layout */
+	const FlowInboxLog *inbox; /* gives the batches' layout */
 	FlowBatch *batch;		   /* NULL if there are no rows */
 	int nspilled;			   /* of the buffer's tickets, those in use, */
 	int nclosed;			   /* and those that a closing chunk has listed */
+
+	/* Or NULL.  Each row has its FlowChangeOrigin in a further column. */
+	FlowBatch *put_off;
+	int ntaken; /* of those, into "batch" */
 } Contents;
 
 typedef struct SavedContents
@@ -43,6 +54,7 @@ typedef struct SavedContents
 	int nest_level;
 	Contents contents;
 	int nrows;
+	int nput_off;
 	struct SavedContents *outer;
 } SavedContents;
 
@@ -53,6 +65,7 @@ typedef struct RowBuffer
 	SavedContents *saved;
 	Datum *tickets;
 	int max_tickets;
+	FlowChangeOrigin last; /* of the changes that were not put off */
 } RowBuffer;
 
 /* In the order of first use, which becomes the order of their tickets. */
@@ -64,8 +77,12 @@ flow_inbox_open(int32 source, int32 pipeline, bool has_changes)
 	FlowInboxLog *inbox = palloc(sizeof(FlowInboxLog));
 
 	*inbox = (FlowInboxLog){source, pipeline, flow_log_open(source, RowExclusiveLock), has_changes};
-	inbox->desc = has_changes ? flow_desc_extend(inbox->log->stored_desc, NULL, INT2OID)
-							  : inbox->log->stored_desc;
+	inbox->desc = inbox->log->stored_desc;
+	if (has_changes)
+	{
+		inbox->desc = flow_desc_extend(inbox->desc, NULL, INT2OID);
+		inbox->put_off_desc = flow_desc_extend(inbox->desc, NULL, BYTEAOID);
+	}
 	flow_log_load_slicing(inbox->log);
 
 	/* The clock may be behind the one that wrote this backlog. */
@@ -78,10 +95,10 @@ free_if_unused(const RowBuffer *buffer, FlowBatch *batch)
 {
 	for (const SavedContents *saved = buffer->saved; saved != NULL; saved = saved->outer)
 	{
-		if (saved->contents.batch == batch)
+		if (saved->contents.batch == batch || saved->contents.put_off == batch)
 			return;
 	}
-	if (batch != NULL && batch != buffer->contents.batch)
+	if (batch != NULL && batch != buffer->contents.batch && batch != buffer->contents.put_off)
 		flow_batch_free(batch);
 }
 
@@ -95,9 +112,9 @@ save_contents(RowBuffer *buffer)
 	if (nest_level == (buffer->saved ? buffer->saved->nest_level : 1))
 		return;
 	saved = MemoryContextAlloc(TopTransactionContext, sizeof(SavedContents));
-	*saved =
-		(SavedContents){nest_level, buffer->contents,
-						buffer->contents.batch ? buffer->contents.batch->nrows : 0, buffer->saved};
+	*saved = (SavedContents){
+		nest_level, buffer->contents, buffer->contents.batch ? buffer->contents.batch->nrows : 0,
+		buffer->contents.put_off ? buffer->contents.put_off->nrows : 0, buffer->saved};
 	buffer->saved = saved;
 }
 
@@ -186,25 +203,130 @@ find_buffer(const FlowInboxLog *inbox)
 	return create_buffer(inbox);
 }
 
-/* The row has the columns of the inbox's "desc".  An update's two stay in one chunk. */
-void
-flow_inbox_add(const FlowInboxLog *inbox, const Datum *values, const bool *nulls)
+/* An update's two rows stay in one chunk. */
+static inline void
+append_row(RowBuffer *buffer, const FlowInboxLog *inbox, const Datum *values, const bool *nulls)
 {
-	RowBuffer *buffer = find_buffer(inbox);
 	Contents *contents = &buffer->contents;
 
-	save_contents(buffer);
 	if (contents->batch != NULL &&
 		(contents->inbox != inbox ||
 		 (flow_log_batch_is_full(inbox->log, contents->batch) &&
 		  !(inbox->has_changes && values[inbox->desc->natts - 1] == FLOW_FLAG_NEW))))
 		write_chunk(buffer, false, FLOW_TIME_MIN);
+	contents->inbox = inbox;
 	if (contents->batch == NULL)
-	{
-		contents->inbox = inbox;
 		contents->batch = flow_batch_create(TopTransactionContext, inbox->desc, 0);
-	}
 	flow_batch_append(contents->batch, values, nulls);
+}
+
+/* The row has the columns of the inbox's "desc". */
+void
+flow_inbox_add(const FlowInboxLog *inbox, const Datum *values, const bool *nulls)
+{
+	RowBuffer *buffer = find_buffer(inbox);
+
+	save_contents(buffer);
+	append_row(buffer, inbox, values, nulls);
+}
+
+/* NULL if no change is put off. */
+static const FlowChangeOrigin *
+first_put_off(const Contents *contents)
+{
+	const FlowBatch *rows = contents->put_off;
+
+	return rows ? (FlowChangeOrigin *) DatumGetPointer(
+					  rows->columns[rows->ncolumns - 1].values[contents->ntaken])
+				: NULL;
+}
+
+static void
+take_first_put_off(RowBuffer *buffer)
+{
+	Contents *contents = &buffer->contents;
+	FlowBatch *rows = contents->put_off;
+	Datum values[MaxTupleAttributeNumber];
+	bool nulls[MaxTupleAttributeNumber];
+
+	flow_batch_get_row(rows, contents->ntaken++, rows->ncolumns - 1, values, nulls);
+	append_row(buffer, contents->inbox, values, nulls);
+	if (contents->ntaken < rows->nrows)
+		return;
+	contents->put_off = NULL;
+	contents->ntaken = 0;
+	free_if_unused(buffer, rows);
+}
+
+/* Takes them up to one that waits for a row of that command; all, with InvalidCommandId. */
+static void
+take_put_off(RowBuffer *buffer, CommandId command)
+{
+	const FlowChangeOrigin *first;
+
+	while ((first = first_put_off(&buffer->contents)) != NULL &&
+		   (command == InvalidCommandId || first->creator != command))
+		take_first_put_off(buffer);
+}
+
+static void
+put_off(Contents *contents, const Datum *row, const bool *row_nulls, const FlowChangeOrigin *origin)
+{
+	int ncolumns = contents->inbox->desc->natts;
+	Datum values[MaxTupleAttributeNumber];
+	bool nulls[MaxTupleAttributeNumber];
+
+	if (contents->put_off == NULL)
+		contents->put_off =
+			flow_batch_create(TopTransactionContext, contents->inbox->put_off_desc, 0);
+	memcpy(values, row, ncolumns * sizeof(Datum));
+	memcpy(nulls, row_nulls, ncolumns * sizeof(bool));
+	values[ncolumns] = PointerGetDatum(origin);
+	nulls[ncolumns] = false;
+	flow_batch_append(contents->put_off, values, nulls);
+}
+
+static bool
+is_same_version(const FlowChangeOrigin *a, const FlowChangeOrigin *b)
+{
+	return a->relid == b->relid && memcmp(&a->tid, &b->tid, sizeof(ItemPointerData)) == 0;
+}
+
+/* As flow_inbox_add(), for a source with changes. */
+void
+flow_inbox_add_change(const FlowInboxLog *inbox, const Datum *values, const bool *nulls,
+					  const FlowChangeOrigin *origin)
+{
+	RowBuffer *buffer = find_buffer(inbox);
+	Contents *contents = &buffer->contents;
+	const FlowChangeOrigin *first;
+
+	save_contents(buffer);
+	if (contents->put_off != NULL &&
+		(contents->inbox != inbox || contents->put_off->bytes > MAX_PUT_OFF_BYTES))
+		take_put_off(buffer, InvalidCommandId);
+
+	first = first_put_off(contents);
+	if (first ? origin->depth >= first->depth
+			  : origin->depth > 1 && origin->creator != InvalidCommandId &&
+					!is_same_version(origin, &buffer->last))
+	{
+		if (contents->inbox != inbox && contents->batch != NULL)
+			write_chunk(buffer, false, FLOW_TIME_MIN);
+		contents->inbox = inbox;
+		put_off(contents, values, nulls, origin);
+		return;
+	}
+
+	take_put_off(buffer, origin->command);
+	append_row(buffer, inbox, values, nulls);
+	buffer->last = *origin;
+	first = first_put_off(contents);
+	if (first != NULL && is_same_version(first, origin))
+	{
+		take_first_put_off(buffer);
+		take_put_off(buffer, origin->command);
+	}
 }
 
 /* A pipeline that is not working has no process of its own to say so. */
@@ -239,11 +361,12 @@ close_buffer(RowBuffer *buffer)
 {
 	Contents *contents = &buffer->contents;
 
-	if (contents->nspilled == contents->nclosed &&
+	if (contents->nspilled == contents->nclosed && contents->put_off == NULL &&
 		(!contents->batch || contents->batch->nrows == 0))
 		return;
 	save_contents(buffer);
 	PushActiveSnapshot(GetTransactionSnapshot());
+	take_put_off(buffer, InvalidCommandId);
 	write_chunk(buffer, true, FLOW_TIME_MIN);
 	warn_of_old_rows(contents->inbox);
 	PopActiveSnapshot();
@@ -295,7 +418,7 @@ static void
 end_subtransaction(RowBuffer *buffer, bool commit)
 {
 	SavedContents *saved = buffer->saved;
-	FlowBatch *dropped = commit ? saved->contents.batch : buffer->contents.batch;
+	Contents dropped = commit ? saved->contents : buffer->contents;
 
 	/* A parent that has saved nothing found the buffer as this one did. */
 	if (commit && saved->nest_level - 1 > (saved->outer ? saved->outer->nest_level : 1))
@@ -309,10 +432,13 @@ end_subtransaction(RowBuffer *buffer, bool commit)
 		buffer->contents = saved->contents;
 		if (saved->contents.batch != NULL)
 			saved->contents.batch->nrows = saved->nrows;
+		if (saved->contents.put_off != NULL)
+			saved->contents.put_off->nrows = saved->nput_off;
 	}
 	buffer->saved = saved->outer;
 	pfree(saved);
-	free_if_unused(buffer, dropped);
+	free_if_unused(buffer, dropped.batch);
+	free_if_unused(buffer, dropped.put_off);
 }
 
 static void

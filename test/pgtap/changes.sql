@@ -36,6 +36,30 @@ CREATE TRIGGER "A" AFTER INSERT ON o FOR EACH ROW EXECUTE FUNCTION touch();
 INSERT INTO o VALUES (4, 'd', 4);
 SELECT is(run(), 'insert d4, update d9 was d4', 'an insert comes before what its triggers do to the row');
 
+-- A statement's own changes are captured only at its end.
+DROP TRIGGER "A" ON o;
+CREATE FUNCTION supersede() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE o SET v = -v WHERE k = NEW.k AND v > 0 AND id <> NEW.id;
+    DELETE FROM o WHERE id = NEW.id AND TG_WHEN = 'BEFORE';
+    BEGIN
+        UPDATE o SET v = 0 WHERE k = NEW.k;
+        RAISE division_by_zero;
+    EXCEPTION WHEN division_by_zero THEN
+        RETURN NEW;
+    END;
+END $$;
+CREATE TRIGGER supersede BEFORE INSERT ON o FOR EACH ROW EXECUTE FUNCTION supersede();
+INSERT INTO o VALUES (5, 'e', 1), (6, 'e', 2), (6, 'e', 3);
+SELECT is(run(), 'insert e1, update e-1 was e1, insert e2, delete e2, insert e3',
+          'each still comes before what a BEFORE trigger does to its row');
+INSERT INTO o VALUES (6, 'e', 4);
+SELECT is(run(), 'delete e3, insert e4', 'and after what that does to older ones');
+DROP TRIGGER supersede ON o;
+CREATE TRIGGER supersede AFTER INSERT ON o FOR EACH ROW EXECUTE FUNCTION supersede();
+INSERT INTO o VALUES (7, 'f', 1), (8, 'f', 2);
+SELECT is(run(), 'insert f1, insert f2, update f-2 was f2, update f-1 was f1', 'the same with an AFTER trigger');
+
 ROLLBACK TO fixture;
 SELECT use(skip_if => 'v < 0'), run();
 UPDATE o SET k = 'b';
