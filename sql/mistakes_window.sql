@@ -40,6 +40,7 @@ SELECT flow.add_window('p', 'w', 'e', '{k}', 'count(*); DROP TABLE narrow', '1 m
 SELECT flow.add_window('p', 'w', 'e', '{k}', 'sum(v) OVER ()', '1 min');
 SELECT flow.add_window('p', 'w', 'e', '{k}', 'sum(random())', '1 min');
 SELECT flow.add_window('p', 'w', 'e', '{k}', 'array_agg((k, v))', '1 min');
+SELECT flow.add_window('p', 'w', 'e', '{k}', 'count(DISTINCT CASE WHEN v > 0 THEN (k, v) END)', '1 min');
 SELECT flow.add_window('p', 'w', 'e', '{doc}', 'count(*)', '1 min');
 SELECT flow.add_window('p', 'w', 'e', '{v + 1}', 'count(*)', '1 min');
 SELECT flow.add_window('p', 'w', 'e', NULL, 'count(*)', '1 min', partitions => 2);

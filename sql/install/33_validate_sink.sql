@@ -168,6 +168,12 @@ BEGIN
     -- So that an update of the table's key comes as a delete and an insert.
     IF flow.sink_mode(p.spec, sink) = 'mirror' THEN
         group_by := flow.primary_key(target);
+        PERFORM flow.fail(format('two rows of the source can have one key for a while, as %I is deferrable',
+                                 conname),
+                          'Their changes would be mixed up. Make it NOT DEFERRABLE, or use another key.')
+        FROM pg_constraint
+        WHERE conrelid = flow.relation_of(row_type) AND contype IN ('p', 'u') AND condeferrable
+          AND conkey <@ ARRAY(SELECT c.num FROM flow.columns(conrelid) c WHERE c.name = ANY (group_by));
     END IF;
     inputs := jsonb_build_array(flow.input_plan(p, name, stream, group_by));
     RETURN written || flow.upstream_plan(p.spec, inputs) || jsonb_build_object(

@@ -27,7 +27,7 @@ BEGIN
     PERFORM set_config('timezone', zone, true), set_config('timezone', before, true);
 EXCEPTION WHEN invalid_parameter_value THEN
     PERFORM flow.fail(format('time_zone cannot be %s', quote_nullable(zone)),
-                      'Give a name from pg_timezone_names, such as ''Europe/Berlin''.');
+                      'Give the name of a place, such as ''Europe/Berlin''.');
 END $$;
 
 -- Where its windows start and end, and when they close.
@@ -118,6 +118,12 @@ DECLARE
     row_type regtype := flow.stream_type(p, window_name);
     c record;
 BEGIN
+    IF obj_description(row_type, 'pg_type') ^@ flow.window_type_comment('')
+       AND NOT flow.is_window_type(p, row_type) AND NOT p.spec -> 'streams' ? window_name THEN
+        PERFORM flow.fail(format('type %s is that of another pipeline''s window', row_type),
+                          'Give this window another name.', 'duplicate_object');
+    END IF;
+
     FOR c IN SELECT *, count(*) OVER (PARTITION BY role, name) AS namesakes
              FROM flow.columns_of_window(p, p.spec -> 'windows' -> window_name)
              WHERE role <> 'partial' ORDER BY place
@@ -127,7 +133,9 @@ BEGIN
                                           ELSE format('it has two columns named "%s"', c.name) END,
                               'Name each key and aggregate with AS.', 'duplicate_column');
         ELSIF (SELECT typtype = 'p' FROM pg_type WHERE oid = c.type) THEN
-            PERFORM flow.fail(format('%s is of type %s', c.name, c.type), 'Cast it to a named type.',
+            PERFORM flow.fail(format('%s is of type %s',
+                                     CASE c.role WHEN 'kept' THEN 'an aggregate''s argument' ELSE c.name END,
+                                     c.type), 'Cast it to a named type.',
                               'datatype_mismatch');
         END IF;
         PERFORM flow.check_assignable(c.name, c.type, flow.relation_of(row_type), true)
@@ -144,10 +152,10 @@ DECLARE
 BEGIN
     SELECT jsonb_build_array(jsonb_build_object(
                'name', 'window_end', 'delay', shape -> 'lateness', 'aggregates', definition -> 'aggregates',
-               'stores', coalesce(jsonb_agg(name ORDER BY place), '[]'),
-               'layout', shape || flow.pick(definition, 'input', 'group_by') || jsonb_build_object(
-                   'partials', jsonb_agg(stored ORDER BY place) FILTER (WHERE role = 'partial'),
-                   'kept', jsonb_agg(stored ORDER BY place) FILTER (WHERE role = 'kept'))))
+               'stores', md5(regexp_replace(string_agg(name, '' ORDER BY place), ':location -?\d+', '', 'g')),
+               'layout', shape || flow.pick(definition, 'input', 'group_by'),
+               'partials', jsonb_agg(stored ORDER BY place) FILTER (WHERE role = 'partial'),
+               'kept', jsonb_agg(stored ORDER BY place) FILTER (WHERE role = 'kept')))
     INTO timers
     FROM flow.columns_of_window(p, definition), format_type(flow.base_type(type), -1) stored
     WHERE role <> 'output';

@@ -17,8 +17,8 @@ BEGIN
         ALTER TABLE %3$s REPLICA IDENTITY FULL, ALTER rows SET STORAGE EXTERNAL',
         timers.id, flow.panes_name(timers.id), flow.kept_name(timers.id),
         flow.key_columns(timers.plan -> 'key'),
-        flow.numbered_columns('partial', flow.texts(timers.plan -> 'layout' -> 'partials')),
-        ltrim(flow.numbered_columns('value', flow.texts(timers.plan -> 'layout' -> 'kept')), ', '));
+        flow.numbered_columns('partial', flow.texts(timers.plan -> 'partials')),
+        ltrim(flow.numbered_columns('value', flow.texts(timers.plan -> 'kept')), ', '));
     PERFORM flow.restrict_table(flow.panes_name(timers.id)), flow.restrict_table(flow.kept_name(timers.id));
 END $$;
 
@@ -44,17 +44,28 @@ BEGIN
     END IF;
 END $$;
 
--- Would a window read its stored panes as it wrote them?  An upgrade may print an aggregate otherwise.
-CREATE FUNCTION flow.has_same_panes(old jsonb, new jsonb) RETURNS boolean IMMUTABLE
-    RETURN flow.pick(old, 'key', 'layout') = flow.pick(new, 'key', 'layout')
-       AND (old -> 'aggregates' = new -> 'aggregates' OR old -> 'stores' = new -> 'stores');
+CREATE FUNCTION flow.types_of(relation text, prefix text) RETURNS regtype[] STABLE
+    RETURN ARRAY(SELECT type FROM flow.columns(to_regclass(relation)) WHERE name ^@ prefix);
+
+-- Could a timer stream keep its tables, with a new plan?
+CREATE FUNCTION flow.has_same_tables(old flow.part, new jsonb) RETURNS boolean STABLE
+    RETURN flow.pick(old.plan, 'key', 'layout') = flow.pick(new, 'key', 'layout')
+       AND flow.types_of(flow.panes_name(old.id), 'partial') = flow.texts(new -> 'partials')::regtype[]
+       AND flow.types_of(flow.kept_name(old.id) || '_row', 'value') = flow.texts(new -> 'kept')::regtype[];
+
+-- Would a window read its panes as it wrote them?  Its aggregates' text outlasts a restore, and
+-- the hash of their trees a rename.
+CREATE FUNCTION flow.has_same_panes(old flow.part, new jsonb) RETURNS boolean STABLE
+    RETURN flow.has_same_tables(old, new)
+       AND (old.plan -> 'aggregates' = new -> 'aggregates'
+            OR flow.pick(old.plan, 'stores') = flow.pick(new, 'stores'));
 
 -- A type that flow has made is its owner's, and in its schema.  Its comment tells it from others.
-CREATE FUNCTION flow.window_type_comment(p flow.pipeline_status) RETURNS text IMMUTABLE
-    RETURN format('The rows of a window of flow''s pipeline "%s"', p.name);
+CREATE FUNCTION flow.window_type_comment(pipeline text) RETURNS text IMMUTABLE
+    RETURN 'The rows of a window of the flow pipeline ' || pipeline;
 
 CREATE FUNCTION flow.is_window_type(p flow.pipeline_status, type regtype) RETURNS boolean STABLE
-    RETURN obj_description(type, 'pg_type') IS NOT DISTINCT FROM flow.window_type_comment(p);
+    RETURN obj_description(type, 'pg_type') IS NOT DISTINCT FROM flow.window_type_comment(p.name);
 
 -- Makes the row type of a window that has none, or brings one that it has made up to date.
 CREATE FUNCTION flow.update_window_type(p flow.pipeline_status, window_name text) RETURNS void
@@ -88,7 +99,7 @@ BEGIN
             WHEN row_type IS NOT NULL THEN format('ALTER TYPE %s %s', row_type, changes)
             ELSE format('CREATE TYPE %1$I.%2$I AS (%3$s); COMMENT ON TYPE %1$I.%2$I IS %4$L',
                         coalesce(definition -> 'search_path' ->> 0, 'public'), window_name, changes,
-                        flow.window_type_comment(p)) END)
+                        flow.window_type_comment(p.name)) END)
         WHERE changes IS NOT NULL;
     EXCEPTION WHEN OTHERS THEN
         PERFORM flow.fail_in(p, 'window', window_name, format('could not make its row type: %s', SQLERRM),
@@ -114,8 +125,9 @@ DECLARE
     type regtype;
 BEGIN
     FOR type IN SELECT t.oid FROM pg_description d JOIN pg_type t ON t.oid = d.objoid
-                WHERE d.classoid = 'pg_type'::regclass AND d.description = flow.window_type_comment(p)
+                WHERE d.classoid = 'pg_type'::regclass AND d.description = flow.window_type_comment(p.name)
                   AND d.objoid >= 16384 AND t.typowner = p.owner AND NOT p.spec -> 'windows' ? t.typname::text
+                  AND t.typrelid NOT IN (SELECT relation FROM flow.uses)
     LOOP
         BEGIN
             EXECUTE format('DROP TYPE %s', type);

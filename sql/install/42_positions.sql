@@ -201,6 +201,13 @@ BEGIN
                           'object_not_in_prerequisite_state');
     END IF;
 
+    PERFORM flow.fail(format('window "%s" would count the rows of its open windows twice', w.name),
+                      'Close them with flow.advance_watermark(), or give them up with flow.remove() '
+                      'and add the window again.', 'object_not_in_prerequisite_state')
+    FROM flow.feeds f JOIN flow.part w ON w.id = f.part,
+         flow.find_part(p.id, 'timers', w.plan -> 'timers' -> 0 ->> 'part') t
+    WHERE f.log = l.id AND CASE WHEN w.plan ? 'window' THEN flow.has_timers(t.id) END;
+
     EXECUTE format('SELECT "#position",'
                    ' "#position" + (SELECT count(*) FROM unnest("#arrivals") a WHERE a < $1) '
                    'FROM %s WHERE "#position" >= 0 AND "#rows" > 0 AND "#arrival" >= $1 ORDER BY 1 LIMIT 1',

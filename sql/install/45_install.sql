@@ -87,7 +87,7 @@ BEGIN
                                    'To give them up, run it once without dedup_by.'] END;
     ELSIF old.plan ? 'layout' AND p.spec -> 'computations' ? (old.plan ->> 'computation') THEN
         what := format('window "%s"', old.plan ->> 'computation');
-        problem := CASE WHEN NOT flow.has_same_panes(old.plan, new) AND flow.has_timers(old.id)
+        problem := CASE WHEN NOT flow.has_same_panes(old, new) AND flow.has_timers(old.id)
                         THEN ARRAY['has open windows, so its input, key, lengths and aggregates are fixed',
                                    start_over] END;
     ELSIF old.kind = 'timers' AND p.spec -> 'computations' ? (old.plan ->> 'computation')
@@ -172,7 +172,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     timers flow.part := flow.find_part(p.id, 'timers', timers_name);
 BEGIN
-    IF timers.id IS NOT NULL AND flow.pick(timers.plan, 'key', 'layout') <> flow.pick(new, 'key', 'layout') THEN
+    IF timers.id IS NOT NULL AND NOT flow.has_same_tables(timers, new) THEN
         PERFORM flow.drop_part(timers);
     END IF;
     timers := flow.store_part(p.id, 'timers', timers_name, new);

@@ -149,7 +149,7 @@ CREATE EVENT TRIGGER flow_after_drop ON sql_drop WHEN TAG IN ('DROP TRIGGER', 'A
     EXECUTE FUNCTION flow.after_drop();
 ALTER EVENT TRIGGER flow_after_drop ENABLE ALWAYS;
 
--- For src/run/utility.c.
+-- For src/run/unseen.c.
 CREATE FUNCTION flow.refuse_attach(trigger_name text, attached regclass) RETURNS void
 BEGIN ATOMIC
     SELECT flow.fail(format('pipeline "%s" would miss the rows of %s', p.name, attached),
@@ -157,7 +157,7 @@ BEGIN ATOMIC
     FROM flow.part t JOIN flow.pipeline p ON p.id = t.pipeline WHERE flow.trigger_name(t) = trigger_name;
 END;
 
--- The sources with changes that would be misled if a table's rows went with no deletes.
+-- The sources with changes that would be misled if a table's rows changed with no trigger.
 CREATE FUNCTION flow.needing_deletes(relation regclass) RETURNS TABLE (pipeline text, source text) STABLE
 BEGIN ATOMIC
     SELECT p.name, t.name
@@ -167,12 +167,12 @@ BEGIN ATOMIC
       AND t.plan ? 'changes' AND p.spec -> 'sources' -> t.name ->> 'on_truncate' IS DISTINCT FROM 'ignore';
 END;
 
--- For src/run/utility.c too.
+-- For src/run/unseen.c too.
 CREATE FUNCTION flow.refuse_removal(relation regclass) RETURNS void
 BEGIN ATOMIC
-    SELECT flow.fail(format('source "%s" of pipeline "%s" would miss the deletes of the rows of %s',
+    SELECT flow.fail(format('source "%s" of pipeline "%s" would miss this change to the rows of %s',
                             source, pipeline, relation),
-                     'DELETE them, or give the source on_truncate => ''ignore''.',
+                     'Use DELETE or UPDATE, or give the source on_truncate => ''ignore''.',
                      'dependent_objects_still_exist')
     FROM flow.needing_deletes(relation);
 END;

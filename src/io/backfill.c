@@ -7,9 +7,7 @@
  * least event times, for readers to merge.  It is all one transaction, so a
  * crash discards it.
  *
- * Capture began before this snapshot.  The inbox rows that it shows are in the
- * table as it reads it, so they are dropped; the others will arrive live, as will
- * those that backfill_where leaves out.
+ * Capture began before its snapshot, so io/cut.c takes its rows out of the inbox.
  */
 #include "postgres.h"
 
@@ -19,12 +17,10 @@
 #include "base/role.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_operator_d.h"
-#include "data/compute.h"
 #include "data/convert.h"
-#include "data/message.h"
-#include "data/pack.h"
 #include "executor/spi.h"
 #include "io/backfill.h"
+#include "io/cut.h"
 #include "io/inbox.h"
 #include "io/scan.h"
 #include "miscadmin.h"
@@ -315,54 +311,6 @@ stage_table(Backfill *backfill, List *heaps, int64 blocks, bool in_session)
 									   order ? order : ""));
 }
 
-/* Marks the rows of an inbox chunk that backfill_where takes. */
-static void
-skip_backfilled(const FlowSource *source, Snapshot snapshot, FlowChunk *chunk)
-{
-	int flags_column = source->row_desc->natts + 1;
-	ListCell *cell;
-
-	foreach(cell, flow_chunk_parts(source->log, snapshot, chunk, FLOW_ALL_KEYS))
-	{
-		FlowChunk *part = lfirst(cell);
-		FlowBatch *batch = flow_batch_create(CurrentMemoryContext, source->timed_desc, part->nrows);
-
-		flow_chunk_unpack(source->log, part, batch, source->row_desc, source->stored_columns);
-		flow_source_evaluate(source, batch, part->flags);
-		flow_compute_skipped(batch, flags_column, source->backfill_where, source->row_desc, 0);
-		part->flags = flow_pack_flags(batch, flags_column);
-		flow_log_update(source->log, part);
-	}
-}
-
-/* Takes the backfill's rows out of the inbox.  Returns the greatest watermark declared with them. */
-static TimestampTz
-drop_captured(const FlowSource *source, Snapshot snapshot)
-{
-	MemoryContext scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "flow chunk", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	TimestampTz declared = FLOW_TIME_MIN;
-	FlowChunk chunk;
-
-	for (TimestampTz after = 0; flow_inbox_next(source->log, snapshot, after, &chunk);
-		 after = flow_chunk_ticket(&chunk))
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (source->backfill_where != NULL)
-			skip_backfilled(source, snapshot, &chunk);
-		else
-		{
-			flow_time_raise(&declared, chunk.watermark);
-			flow_log_delete(source->log, snapshot, &chunk);
-		}
-		MemoryContextReset(scratch);
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
-	return declared;
-}
-
 static int
 compare_staged(const ListCell *a, const ListCell *b)
 {
@@ -441,7 +389,7 @@ stage_source(Backfill *backfill, bool in_session, bool cut)
 	/* Not the transaction's snapshot, which may be from before capture began. */
 	PushCopiedSnapshot(GetLatestSnapshot());
 	if (cut)
-		backfill->declared = drop_captured(source, GetActiveSnapshot());
+		backfill->declared = flow_cut_inbox(source, GetActiveSnapshot());
 	if (source->query != NULL)
 		stage_query(backfill, source->query);
 	else

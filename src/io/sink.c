@@ -171,6 +171,27 @@ run_statement(Sink *sink, const FlowBatch *batch, int first, int count)
 	SPI_finish();
 }
 
+/* A mirror's statement deletes first.  So where a trigger or foreign key could tell, it runs in pieces. */
+static void
+run_statements(Sink *sink, const FlowBatch *batch, int first, int count)
+{
+	Relation rel = table_open(sink->relid, NoLock);
+	bool order_shows = sink->mirrors && rel->rd_rel->relhastriggers;
+	int end = first + count;
+
+	table_close(rel, NoLock);
+	for (int row = first + 1; order_shows && row < end; row++)
+	{
+		if (!is_delete(sink, batch, row) || is_delete(sink, batch, row - 1))
+			continue;
+		CHECK_FOR_INTERRUPTS();
+		flow_watchdog_enter();
+		run_statement(sink, batch, first, row - first);
+		first = row;
+	}
+	run_statement(sink, batch, first, end - first);
+}
+
 static void
 write_rows(void *arg)
 {
@@ -182,7 +203,7 @@ write_rows(void *arg)
 	if (columns != NULL)
 		insert_directly(sink, rows->batch, rows->first, rows->count, columns);
 	else
-		run_statement(sink, rows->batch, rows->first, rows->count);
+		run_statements(sink, rows->batch, rows->first, rows->count);
 	flow_watchdog_leave();
 }
 

@@ -142,10 +142,11 @@ flow_crash_end_attempt(FlowCrashWatch *watch, const FlowTask *task, const FlowEp
 	release_turn(watch);
 	watch->is_parked = epoch->parked && epoch->culprit != NULL && !progressed;
 
-	if (outcome == FLOW_IDLE)
+	/* A job with nothing to read may yet get its rows again, from an intake whose commit was lost. */
+	if (outcome == FLOW_IDLE && (epoch->deliveries > 0 || task->kind != FLOW_TASK_JOB))
 		watch->remaining_us = watch->suspects = 0;
 	else if (progressed && watch->suspects > 0)
-		watch->suspects -= epoch->deliveries;
+		watch->suspects = outcome == FLOW_IDLE ? 0 : watch->suspects - epoch->deliveries;
 	else if (progressed && watch->remaining_us > 0)
 		watch->remaining_us -= GetCurrentTimestamp() - epoch->now;
 }

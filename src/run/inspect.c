@@ -102,19 +102,19 @@ flow_query_columns(PG_FUNCTION_ARGS)
 }
 
 static List *
-deparse_all(List *expressions, TupleDesc desc)
+print_all(List *expressions)
 {
 	List *texts = NIL;
 	ListCell *cell;
 
 	foreach(cell, expressions)
-		texts = lappend(texts, flow_deparse(lfirst(cell), desc));
+		texts = lappend(texts, nodeToString(lfirst(cell)));
 	return texts;
 }
 
 /*
  * flow.window_columns(owner, path, row_type, window): those of its output, its partials
- * and its kept rows.  "window" has group_by, named_keys and aggregates.
+ * and its kept rows, the last two with their trees for names.  "window" has group_by, named_keys and aggregates.
  */
 PG_FUNCTION_INFO_V1(flow_window_columns);
 Datum
@@ -139,11 +139,10 @@ flow_window_columns(PG_FUNCTION_ARGS)
 			flow_partial_type(lfirst(cell));
 
 	InitMaterializedSRF(fcinfo, 0);
-	flow_set_in_scope("search_path", "pg_catalog, pg_temp");
 	put_columns(result, flow_desc_of(aggregates->columns), "output", NIL);
-	put_columns(result, partials, "partial", deparse_all(aggregates->partials, row_desc));
+	put_columns(result, partials, "partial", print_all(aggregates->partials));
 	put_columns(result, flow_desc_of(aggregates->kept_values), "kept",
-				deparse_all(aggregates->kept_values, row_desc));
+				print_all(aggregates->kept_values));
 	flow_role_leave(scope);
 	return 0;
 }

@@ -4,30 +4,26 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
-#include "access/tableam.h"
 #include "access/xact.h"
 #include "base/catalog.h"
 #include "base/compat.h"
 #include "base/signal.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_database.h"
-#include "catalog/pg_inherits.h"
 #include "commands/dbcommands.h"
 #include "commands/defrem.h"
 #include "commands/extension.h"
-#include "io/capture.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_type.h"
 #include "replication/logicalworker.h"
 #include "run/launcher.h"
+#include "run/unseen.h"
 #include "run/utility.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
-#include "utils/snapmgr.h"
 
 static ProcessUtility_hook_type previous_utility_hook;
 
@@ -60,103 +56,6 @@ database_to_vacate(Node *command)
 		option_value(castNode(AlterDatabaseStmt, command)->options, "tablespace") != NULL)
 		return castNode(AlterDatabaseStmt, command)->dbname;
 	return NULL;
-}
-
-static bool
-has_own_rows(Relation rel)
-{
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
-	TupleTableSlot *row = table_slot_create(rel, NULL);
-	bool found = table_scan_getnextslot(scan, ForwardScanDirection, row);
-
-	ExecDropSingleTupleTableSlot(row);
-	table_endscan(scan);
-	UnregisterSnapshot(snapshot);
-	return found;
-}
-
-static bool
-has_rows(Oid partition)
-{
-	bool found = false;
-	ListCell *cell;
-
-	foreach(cell, find_all_inheritors(partition, AccessShareLock, NULL))
-	{
-		Relation rel = table_open(lfirst_oid(cell), NoLock);
-
-		found |= rel->rd_rel->relkind == RELKIND_RELATION && has_own_rows(rel);
-		table_close(rel, NoLock);
-	}
-	return found;
-}
-
-/* The rows of an attached partition fire no trigger, so its source would miss them. */
-static void
-check_attached(Oid parent, Oid partition)
-{
-	Relation rel = table_open(parent, NoLock);
-	const char *trigger = NULL;
-
-	for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
-	{
-		if (flow_is_capture_trigger(rel->trigdesc->triggers[i].tgname))
-			trigger = pstrdup(rel->trigdesc->triggers[i].tgname);
-	}
-	table_close(rel, NoLock);
-
-	if (trigger != NULL && has_rows(partition))
-		flow_sql("SELECT flow.refuse_attach($1, $2)", flow_arg_text(trigger),
-				 flow_arg_oid(partition));
-}
-
-/* The first subcommand of an ALTER TABLE, if it is of that type and so names a partition. */
-static RangeVar *
-partition_in(Node *command, AlterTableType type)
-{
-	const AlterTableCmd *first;
-
-	if (!IsA(command, AlterTableStmt) || castNode(AlterTableStmt, command)->objtype != OBJECT_TABLE)
-		return NULL;
-	first = linitial(castNode(AlterTableStmt, command)->cmds);
-	return first->subtype == type ? castNode(PartitionCmd, first->def)->name : NULL;
-}
-
-/* The RangeVars of the tables that a command empties, drops or detaches. */
-static List *
-removed_tables(Node *command)
-{
-	List *tables = NIL;
-	ListCell *cell;
-
-	if (IsA(command, TruncateStmt))
-		return castNode(TruncateStmt, command)->relations;
-	if (partition_in(command, AT_DetachPartition) != NULL)
-		return list_make1(partition_in(command, AT_DetachPartition));
-	if (IsA(command, DropStmt) && castNode(DropStmt, command)->removeType == OBJECT_TABLE)
-	{
-		foreach(cell, castNode(DropStmt, command)->objects)
-			tables = lappend(tables, makeRangeVarFromNameList(lfirst(cell)));
-	}
-	return tables;
-}
-
-/* Nor do those of a removed one, so a source with changes would miss their deletes. */
-static void
-check_removed(Node *command)
-{
-	ListCell *cell;
-
-	foreach(cell, removed_tables(command))
-	{
-		Oid relid = RangeVarGetRelid(lfirst(cell), NoLock, true);
-
-		if (get_rel_relispartition(relid) && flow_lock_extension() &&
-			flow_sql("SELECT FROM flow.needing_deletes($1)", flow_arg_oid(relid)) != NIL &&
-			has_rows(relid))
-			flow_sql("SELECT flow.refuse_removal($1)", flow_arg_oid(relid));
-	}
 }
 
 /* A drop would take the logs first, and deadlock with producers, who take them last. */
@@ -209,7 +108,6 @@ before_command(Node *command)
 	const char *name = database_to_vacate(command);
 	Oid database = name ? get_database_oid(name, true) : InvalidOid;
 
-	check_removed(command);
 	if (OidIsValid(database) && pg_database_ownercheck(database, GetUserId()))
 		flow_stop_workers(database);
 	else if (IsA(command, DropStmt))
@@ -235,15 +133,6 @@ after_command(Node *command)
 		flow_sql("SELECT flow.check_new_label($1)",
 				 flow_arg_oid(typenameTypeId(
 					 NULL, makeTypeNameFromNameList(castNode(AlterEnumStmt, command)->typeName))));
-
-	if (partition_in(command, AT_AttachPartition) != NULL)
-	{
-		Oid parent = RangeVarGetRelid(castNode(AlterTableStmt, command)->relation, NoLock, true);
-
-		if (OidIsValid(parent) && get_rel_relkind(parent) == RELKIND_PARTITIONED_TABLE)
-			check_attached(
-				parent, RangeVarGetRelid(partition_in(command, AT_AttachPartition), NoLock, false));
-	}
 }
 
 static void
@@ -252,10 +141,22 @@ utility_hook(PlannedStmt *statement, const char *query, bool read_only_tree,
 			 DestReceiver *dest, QueryCompletion *completion)
 {
 	Node *command = statement->utilityStmt;
+	List *removed = NIL;
+	List **outer;
 
 	before_command(command);
-	(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
-		statement, query, read_only_tree, context, params, environment, dest, completion);
+	outer = flow_unseen_begin(command, &removed);
+	PG_TRY();
+	{
+		(previous_utility_hook ? previous_utility_hook : standard_ProcessUtility)(
+			statement, query, read_only_tree, context, params, environment, dest, completion);
+	}
+	PG_FINALLY();
+	{
+		flow_unseen_end(outer);
+	}
+	PG_END_TRY();
+	flow_unseen_check(command, removed);
 	after_command(command);
 }
 
@@ -274,4 +175,5 @@ flow_utility_install(void)
 	previous_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = utility_hook;
 	RegisterXactCallback(apply_xact_callback, NULL);
+	flow_unseen_install();
 }

@@ -3,7 +3,7 @@
  *		Finding the rows that a table's unique indexes are sure to refuse, without writing them.
  *
  * A row's key is looked up in the index, and among the rows before it that wait to be
- * written.  What this misses, such as another transaction's row, is left to the write.
+ * written.  What this misses, such as a row that an open transaction has written, is left to the write.
  * It runs in a call's subtransaction, so it keeps nothing open.
  */
 #include "postgres.h"
@@ -154,6 +154,7 @@ is_taken(const FlowUniqueCheck *check, UniqueIndex *unique, TupleTableSlot *row)
 	bool nulls[INDEX_MAX_KEYS];
 	FlowIndexProbe *probe;
 	MemoryContext caller;
+	SnapshotData dirty;
 	IndexTuple key;
 	bool taken;
 
@@ -163,11 +164,13 @@ is_taken(const FlowUniqueCheck *check, UniqueIndex *unique, TupleTableSlot *row)
 	if (memchr(nulls, true, nkeys) != NULL)
 		return false;
 
-	probe = flow_probe_begin(check->relid, unique->oid, SnapshotSelf, nkeys);
+	InitDirtySnapshot(dirty);
+	probe = flow_probe_begin(check->relid, unique->oid, &dirty, nkeys);
 	for (int i = 0; i < nkeys; i++)
 		unique->scan_keys[i].sk_argument = values[i];
 	flow_probe_seek(probe, unique->scan_keys);
-	taken = flow_probe_next(probe);
+	taken = flow_probe_next(probe) && !TransactionIdIsValid(dirty.xmin) &&
+			!TransactionIdIsValid(dirty.xmax);
 	caller = MemoryContextSwitchTo(check->waiting_context);
 	key = index_form_tuple(RelationGetDescr(probe->index), values, nulls);
 	MemoryContextSwitchTo(caller);

@@ -178,8 +178,8 @@ keep_values(Node *node, Splitter *splitter)
 		return node;
 
 	/* An anonymous row cannot be stored, but its fields can. */
-	if (IsA(node, List) || IsA(node, TargetEntry) || IsA(node, CaseWhen) ||
-		get_typtype(exprType(node)) == TYPTYPE_PSEUDO)
+	if (IsA(node, List) || IsA(node, TargetEntry) ||
+		(IsA(node, RowExpr) && exprType(node) == RECORDOID))
 		return expression_tree_mutator(node, keep_values, splitter);
 	return share(&splitter->aggregates->kept_values, 1,
 				 filter != NULL && (Node *) filter != node ? only_if(filter, node) : node);

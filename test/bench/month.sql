@@ -11,8 +11,8 @@ BEGIN ATOMIC
     FROM (SELECT generate_series(first, first + count - 1)) s (i);
 END;
 
-SELECT flow.create_pipeline('p'), flow.create_queue('meter', 'reading'),
-       flow.add_source('p', 'meter', from_table => 'meter', event_time => 'at', out_of_orderness => '0'),
+SELECT flow.create_pipeline('p'), flow.create_queue('meter', 'reading');
+SELECT flow.add_source('p', 'meter', from_table => 'meter', event_time => 'at', out_of_orderness => '0'),
        flow.add_window('p', 'totals', 'meter', '{key}', 'count(*), sum(value), avg(value), min(value), max(value), stddev(value)',
                        '1 month');
 CREATE TABLE results OF totals;

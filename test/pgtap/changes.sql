@@ -116,7 +116,8 @@ SELECT is(run(), 'insert a1, update a2 was a1, delete a2', 'and its old row, whe
 -- Partitions and TRUNCATE
 ROLLBACK TO fixture;
 SELECT use(), run();
-SELECT throws_like('TRUNCATE o', '%would miss the deletes of the rows of public.o', 'TRUNCATE is refused');
+SELECT throws_like('TRUNCATE o', '%would miss this change to the rows of public.o', 'TRUNCATE is refused');
+SELECT throws_like('ALTER TABLE o ALTER v TYPE int USING v * 100', '%would miss this change%', 'as is a rewrite');
 SELECT flow.add_source('p', 'o', from_table => 'o', changes => true, on_truncate => 'ignore');
 TRUNCATE o;
 SELECT is(run(), '', 'unless it is to be ignored');
@@ -137,13 +138,34 @@ INSERT INTO o VALUES ('a', 1), ('b', 2);
 SELECT use('{k}'), run();
 UPDATE o SET v = v + 10;
 SELECT is(run(), 'update a11 was a1, update b12 was b2', 'a row that moves between partitions is updated');
-SELECT throws_like(command, '%would miss the deletes%', 'refused: ' || command)
-FROM unnest('{TRUNCATE high, DROP TABLE high, ALTER TABLE o DETACH PARTITION high}'::text[]) command;
+CREATE SCHEMA old;
+CREATE TABLE known AS SELECT DISTINCT k FROM o;
+ALTER TABLE known ADD PRIMARY KEY (k);
+ALTER TABLE high ADD FOREIGN KEY (k) REFERENCES known;
+ALTER TABLE high SET SCHEMA old;
+SET client_min_messages = warning;
+SELECT throws_like(command, '%would miss this change%', 'refused: ' || command)
+FROM unnest(ARRAY['TRUNCATE old.high', 'TRUNCATE known CASCADE', 'DROP TABLE old.high', 'DROP SCHEMA old CASCADE',
+                  'ALTER TABLE o DETACH PARTITION old.high']) command;
+SELECT lives_ok('TRUNCATE low', 'an empty partition may go');
+SELECT throws_ok($$ DROP TABLE o CASCADE; SELECT 1 / 0 $$, 'division by zero', 'and so may the whole table');
 SELECT flow.add_source('p', 'low', from_table => 'low', changes => true),
        flow.add_computation('p', 'c', '{low}', on_message => 'look'), run();
 UPDATE o SET v = 1 WHERE k = 'a';
 UPDATE o SET v = 11 WHERE k = 'a';
 SELECT is(run(), 'low insert, low delete', 'for one partition it comes and goes');
+
+-- Mirrors
+ROLLBACK TO fixture;
+CREATE TABLE tree (LIKE o INCLUDING ALL, FOREIGN KEY (v) REFERENCES tree ON DELETE CASCADE);
+INSERT INTO o VALUES (2, 'b', 1), (3, 'c', 2), (4, 'd', 3);
+SELECT flow.add_source('p', 'o', from_table => 'o', changes => true), flow.add_sink('p', 'o', 'tree', 'upsert'), run();
+UPDATE o SET v = 1 WHERE id = 3;
+DELETE FROM o WHERE id = 2;
+SELECT run();
+SELECT bag_eq('TABLE tree', 'TABLE o', 'a mirror with a foreign key gets its changes in order');
+ALTER TABLE o DROP CONSTRAINT o_pkey, ADD PRIMARY KEY (id) DEFERRABLE;
+SELECT throws_like('SELECT run()', '%o_pkey is deferrable', 'a deferrable key cannot be mirrored');
 
 -- Random changes, in chunks that are sliced
 ROLLBACK TO fixture;

@@ -142,6 +142,19 @@ SELECT flow.add_source('p', 'e', from_query => $$SELECT 'a' AS k, 1 AS v, t(i) A
                        event_time => 'at', out_of_orderness => '0'), use(size => '10 s'), run();
 SELECT is(results() || flow.pipeline_state('p'), '(0,10,a,10) (10,20,a,5)completed', 'the end of input closes all');
 
+ROLLBACK TO fixture;
+CREATE TYPE mood AS ENUM ('a');
+SELECT use('length(max(k::mood)::text) * sum(v) AS n', '10 s'), put(1);
+ALTER TYPE mood RENAME TO temper;
+ALTER TABLE e RENAME v TO value;
+SELECT throws_like($$ SELECT use('length(max(k::temper)::text) * sum(value) AS n', '10 s'), run(), flow.rewind('p', 'e', now()) $$,
+                   '%would count the rows of its open windows twice', 'open windows cannot be read again');
+SELECT use('length(max(k::temper)::text) * sum(value) AS n', '10 s'), advance(10);
+SELECT is(results(), '(0,10,a,1)', 'they outlast renames');
+SELECT throws_like($$ SELECT flow.create_pipeline('q'), flow.add_source('q', 'e', from_table => 'e'),
+                             flow.add_window('q', 'w', 'e', '{k}', 'avg(value) AS n', '1 s') $$,
+                   '%type public.w is that of another pipeline''s window', 'no two pipelines share a type by chance');
+
 -- Odd days
 ROLLBACK TO fixture;
 CREATE FUNCTION days(zone text, since timestamptz) RETURNS text LANGUAGE sql AS $$

@@ -100,12 +100,13 @@ for my $changes (qw(false true))
 		sql("SELECT flow.add_computation('p', 'look', '{items}', on_message => 'look')");
 		start_paused();
 		sql('INSERT INTO items VALUES (-1, 0), (-2, 5)');
-		sql('UPDATE items SET v = 5 - v WHERE id < 0') if $changes eq 'true';
+		sql('UPDATE items SET v = 5 - v WHERE id < 0 OR id = 5') if $changes eq 'true';
 		catch_up();
 		same_rows(
 			'SELECT id, v, sum(sign) FROM seen GROUP BY 1, 2 HAVING sum(sign) <> 0',
 			'SELECT id, v, 1 FROM items WHERE v = 0 OR id < 0',
 			'each is there once');
+		same_rows('TABLE mirror', 'SELECT * FROM items WHERE v = 0 OR id < 0', 'and in the mirror');
 	  };
 }
 
