@@ -30,6 +30,7 @@ SELECT flow.create_pipeline('p', workers => 1),
 -- Before the first start
 SELECT pipeline, state, owner = current_user::regrole AS mine, workers, backlog, lag, last_error FROM flow.pipelines;
 SELECT * FROM flow.computations \gx
+SELECT flow.explain('p');
 
 -- Two rows handled, a timer fired, a row held, one late, and one unread
 INSERT INTO clicks VALUES (1, '2020-01-01 10:00'), (2, '2020-01-01 10:15'), (3, '2020-01-01 10:20');
@@ -40,7 +41,9 @@ INSERT INTO clicks VALUES (5, '2020-01-01 10:20');
 
 SELECT state, backlog, lag > '0' AS lags FROM flow.pipelines;
 SELECT pipeline, source, messages, future_messages, watermark, backlog, ended FROM flow.sources;
-SELECT * FROM flow.computations \gx
+SELECT pipeline, computation, mode, partitions, messages_in, messages_out, late_messages, skipped, dead_letters, timers_fired,
+       visits, watermark, backlog, waiting_for
+FROM flow.computations \gx
 SELECT pipeline, computation, partition, lower_key, upper_key, pid, watermark FROM flow.partitions ORDER BY partition;
 SELECT * FROM flow.timers;
 SELECT pipeline, computation, stream, key, message, event_time, error, failed_at <= now() AS dated FROM flow.dead_letters \gx

@@ -18,6 +18,7 @@ CREATE TABLE flow.pipeline (
     redriving boolean NOT NULL DEFAULT false,  -- it may have marked dead letters
     version bigint NOT NULL DEFAULT 0,   -- new with each change of state or plans
     installed bigint NOT NULL DEFAULT 0,  -- counts the changes of plans
+    schedule text,  -- of its job in pg_cron
     encoding name NOT NULL DEFAULT getdatabaseencoding()  -- that its keys were hashed in
 );
 
@@ -44,6 +45,10 @@ CREATE TABLE flow.log (
     scanned_at timestamptz NOT NULL DEFAULT '-infinity',
     messages bigint NOT NULL DEFAULT 0,
     duplicates bigint NOT NULL DEFAULT 0,
+    rate float8 NOT NULL DEFAULT 0,  -- these two are a source's FlowRate
+    rate_at timestamptz NOT NULL DEFAULT '-infinity',
+    backfill_end bigint NOT NULL DEFAULT 0,  -- a position
+    backfill_rows bigint NOT NULL DEFAULT 0,
     -- The rest is a FlowSourceTime.  A stream's "newest" is its lanes' last_event.
     watermark timestamptz NOT NULL DEFAULT '-infinity',
     newest timestamptz NOT NULL DEFAULT '-infinity',
@@ -90,6 +95,13 @@ CREATE TABLE flow.job (
     await_clock timestamptz NOT NULL DEFAULT 'infinity',
     held bigint NOT NULL DEFAULT 0,
     done boolean NOT NULL DEFAULT false,
+    -- The sums of its epochs' FlowEffort.
+    read_time bigint NOT NULL DEFAULT 0,
+    process_time bigint NOT NULL DEFAULT 0,
+    write_time bigint NOT NULL DEFAULT 0,
+    commit_time bigint NOT NULL DEFAULT 0,
+    cache_lookups bigint NOT NULL DEFAULT 0,
+    cache_misses bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (part, partition)
 ) WITH (fillfactor = 50);
 
@@ -145,11 +157,14 @@ CREATE TABLE flow.tally (
     input text,
     output text,
     kind text NOT NULL,  -- message, timer, visit or expiry
-    messages bigint NOT NULL,
-    bytes bigint NOT NULL,
-    late bigint NOT NULL,
-    skipped bigint NOT NULL,
-    dead_letters bigint NOT NULL,
+    messages bigint NOT NULL DEFAULT 0,
+    bytes bigint NOT NULL DEFAULT 0,
+    late bigint NOT NULL DEFAULT 0,
+    late_at timestamptz NOT NULL DEFAULT '-infinity',  -- when the last of those came
+    skipped bigint NOT NULL DEFAULT 0,
+    dead_letters bigint NOT NULL DEFAULT 0,
+    rate float8 NOT NULL DEFAULT 0,  -- these two are a FlowRate
+    rate_at timestamptz NOT NULL DEFAULT '-infinity',
     PRIMARY KEY (part, partition, input, output)
 ) WITH (fillfactor = 50);
 
@@ -174,6 +189,7 @@ CREATE TABLE flow.dead_letter (
     is_delete boolean NOT NULL,
     old_fields jsonb  -- of an update
 );
+CREATE INDEX ON flow.dead_letter (pipeline, computation);
 
 CREATE TABLE flow.queue (relation regclass PRIMARY KEY, row_type regtype NOT NULL);
 
@@ -225,6 +241,17 @@ CREATE TABLE flow.attempt (
     PRIMARY KEY (pipeline, part, partition)
 );
 
+-- The keys with a large share of a job's latest sample; see src/ops/sampler.c.
+CREATE TABLE flow.hot_key (
+    part int,
+    partition int,
+    hash bigint,
+    key jsonb NOT NULL,
+    share float8 NOT NULL,
+    sampled_at timestamptz NOT NULL,
+    PRIMARY KEY (part, partition, hash)
+);
+
 -- How a log's large chunks are sliced, and the parts whose key that is; see src/store/slice.c.
 -- Chunks name the id, which is new whenever the columns are, and after a restore: in another
 -- encoding the same keys have other hashes.
@@ -263,7 +290,7 @@ SELECT p.id, p.name, p.owner, p.spec, p.workers,
        CASE WHEN p.state IN ('working', 'draining', 'pausing')
                  AND NOT EXISTS (SELECT FROM flow.running r WHERE r.id = p.id)
             THEN 'paused' ELSE p.state END AS state,
-       p.until_idle, p.version, p.installed
+       p.until_idle, p.version, p.installed, p.schedule
 FROM flow.pipeline p;
 
 -- Each log, with where its readers are.

@@ -9,8 +9,10 @@ CREATE FUNCTION flow.guard_state() RETURNS trigger
 
 CREATE FUNCTION flow.invoke(action text, name text, args jsonb) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_invoke';
-CREATE FUNCTION flow.invoke_for_count(action text, name text, args jsonb) RETURNS bigint
+CREATE FUNCTION flow.invoke_for_result(action text, name text, args jsonb) RETURNS jsonb
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_invoke';
+CREATE FUNCTION flow.ask(action text, name text, args jsonb) RETURNS jsonb
+    STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'flow_invoke';
 CREATE FUNCTION flow.lock_pipeline(pipeline int) RETURNS void
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_lock_pipeline';
 CREATE FUNCTION flow.announce(pipeline int, needs_workers boolean) RETURNS void
@@ -41,6 +43,8 @@ CREATE FUNCTION flow.window_columns(owner regrole, path text, row_type regtype, 
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_window_columns';
 CREATE FUNCTION flow.execute_as(owner regrole, path text, statement text) RETURNS bigint
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_execute_as';
+CREATE FUNCTION flow.execute_in(database oid, role regrole, statement text) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_execute_in';
 CREATE FUNCTION flow.check_rights(owner regrole, path text, relation regclass, rights text)
     RETURNS void STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_check_table_rights';
 CREATE FUNCTION flow.can_assign(from_type regtype, to_type regtype) RETURNS boolean

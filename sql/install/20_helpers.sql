@@ -89,6 +89,10 @@ BEGIN
             WHERE q.relation = queue_type.relation AND g.tgfoid = 'flow.require_reader'::regproc LIMIT 1);
 END $$;
 
+-- As flow.visible has it.
+CREATE FUNCTION flow.may_see(caller regrole, owner regrole) RETURNS boolean STABLE
+    RETURN pg_has_role(caller, owner, 'USAGE') OR pg_has_role(caller, 'pg_monitor', 'USAGE');
+
 -- The pipeline of that name, if the caller may manage it.
 CREATE FUNCTION flow.find_pipeline(caller regrole, pipeline_name text) RETURNS flow.pipeline_status
 LANGUAGE plpgsql AS $$

@@ -142,6 +142,7 @@ BEGIN ATOMIC
     DELETE FROM flow.cursor WHERE part = job_part;
     DELETE FROM flow.head_start WHERE part = job_part;
     DELETE FROM flow.visit WHERE part = job_part;
+    DELETE FROM flow.hot_key WHERE part = job_part;
     DELETE FROM flow.failure WHERE part = job_part;
 END;
 

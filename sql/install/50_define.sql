@@ -94,15 +94,18 @@ CREATE FUNCTION flow.keep_settings(settings jsonb, old jsonb, new jsonb) RETURNS
     RETURN settings - ARRAY(SELECT key FROM jsonb_each(settings)
                             WHERE old -> key IS DISTINCT FROM new -> key);
 
+CREATE FUNCTION flow.wide_publications() RETURNS SETOF name STABLE
+BEGIN ATOMIC
+    SELECT pubname FROM pg_publication p
+    WHERE puballtables OR EXISTS (SELECT FROM pg_publication_namespace
+                                  WHERE pnpubid = p.oid AND pnnspid = 'flow'::regnamespace);
+END;
+
 CREATE FUNCTION flow.warn_of_publications() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     publication name;
 BEGIN
-    FOR publication IN
-        SELECT pubname FROM pg_publication p
-        WHERE puballtables OR EXISTS (SELECT FROM pg_publication_namespace
-                                      WHERE pnpubid = p.oid AND pnnspid = 'flow'::regnamespace)
-    LOOP
+    FOR publication IN SELECT flow.wide_publications() LOOP
         RAISE WARNING 'publication "%" includes the tables of flow', publication
             USING DETAIL = 'A subscriber needs them too and, if it runs the pipeline, gets each row twice.',
                   HINT = 'Publish your own tables or schemas by name.';
@@ -284,7 +287,7 @@ END $$;
 CREATE FUNCTION flow.destroy_pipeline(p flow.pipeline_status) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM flow.lock_pipeline(p.id);
-    PERFORM flow.unwatch_ddl(p.id);
+    PERFORM flow.unwatch_ddl(p.id), flow.set_schedule(p, NULL);
     PERFORM flow.drop_part(t) FROM flow.part t WHERE pipeline = p.id;
     p.spec := p.spec || '{"windows": {}}';
     PERFORM flow.drop_query_types(p.id), flow.drop_window_types(p);

@@ -63,6 +63,7 @@ BEGIN
     WHERE part = ANY (kept);
     DELETE FROM flow.tally WHERE part = ANY (kept);
     DELETE FROM flow.visit WHERE part = ANY (kept);
+    DELETE FROM flow.hot_key WHERE part = ANY (kept);
     DELETE FROM flow.failure WHERE pipeline = p.id;
 
     PERFORM flow.execute_as(p.owner, flow.search_path(value),

@@ -28,5 +28,5 @@ BEGIN
 END $$;
 
 -- These check their own input.  Creating a partition needs the right to its parent's triggers.
-GRANT EXECUTE ON FUNCTION flow.invoke, flow.invoke_for_count, flow.capture, flow.require_reader,
+GRANT EXECUTE ON FUNCTION flow.invoke, flow.invoke_for_result, flow.ask, flow.capture, flow.require_reader,
     flow.worker_pid TO PUBLIC;

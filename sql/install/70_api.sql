@@ -132,10 +132,27 @@ CREATE FUNCTION flow.skip_message(p text, computation text) RETURNS void
     RETURN flow.invoke('skip_message', p, jsonb_build_object('computation', computation));
 
 CREATE FUNCTION flow.redrive(p text, computation text DEFAULT NULL) RETURNS bigint
-    RETURN flow.invoke_for_count('redrive', p, jsonb_build_object('computation', computation));
+    RETURN flow.invoke_for_result('redrive', p, jsonb_build_object('computation', computation))::bigint;
+
+CREATE FUNCTION flow.schedule(p text, cron text) RETURNS void
+    RETURN flow.invoke('schedule', p, jsonb_build_object('cron', cron));
+
+CREATE FUNCTION flow.unschedule(p text) RETURNS void
+    RETURN flow.invoke('unschedule', p, '{}');
 
 CREATE FUNCTION flow.run_pipeline(p text, clock timestamptz DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_run_pipeline';
 
 CREATE PROCEDURE flow.wait(p text, state text DEFAULT NULL, timeout interval DEFAULT '1 min')
     LANGUAGE c AS 'MODULE_PATHNAME', 'flow_wait';
+
+CREATE FUNCTION flow.explain(p text) RETURNS SETOF text
+BEGIN ATOMIC
+    SELECT jsonb_array_elements_text(flow.invoke_for_result('explain', p, '{}'));
+END;
+
+CREATE FUNCTION flow.graph(p text, format text DEFAULT 'mermaid') RETURNS text
+    RETURN flow.invoke_for_result('graph', p, jsonb_build_object('format', format)) #>> '{}';
+
+CREATE FUNCTION flow.peek(p text, stream text, messages int DEFAULT 20) RETURNS SETOF jsonb
+    LANGUAGE c AS 'MODULE_PATHNAME', 'flow_peek';

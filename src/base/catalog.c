@@ -95,6 +95,33 @@ flow_sql_execute(const char *sql, const FlowArg *args, int nargs)
 	return records;
 }
 
+/* For a user's call.  Returns the first row, or NULL. */
+FlowRecord *
+flow_user_sql_execute(const char *sql, const FlowArg *args, int nargs)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	List *records;
+
+	PG_TRY();
+	{
+		records = flow_sql_execute(sql, args, nargs);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		/* An error with a hint is meant for the user, and flow's call stack would bury it. */
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+		FlushErrorState();
+		if (error->hint != NULL)
+			error->context = NULL;
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+	return flow_first_record(records);
+}
+
 FlowRecord *
 flow_first_record(List *records)
 {

@@ -23,7 +23,9 @@ typedef struct FlowArg
 #define flow_arg_bool(value) flow_arg(BOOLOID, BoolGetDatum(value))
 #define flow_arg_int32(value) flow_arg(INT4OID, Int32GetDatum(value))
 #define flow_arg_int64(value) flow_arg(INT8OID, Int64GetDatum(value))
+#define flow_arg_float8(value) flow_arg(FLOAT8OID, Float8GetDatum(value))
 #define flow_arg_oid(value) flow_arg(OIDOID, ObjectIdGetDatum(value))
+#define flow_arg_passed(type, n) ((FlowArg){type, PG_GETARG_DATUM(n), PG_ARGISNULL(n)})
 #define flow_arg_time(value) flow_arg(TIMESTAMPTZOID, TimestampTzGetDatum(value))
 
 static inline FlowArg
@@ -39,12 +41,15 @@ typedef struct FlowRecord
 	HeapTuple tuple;
 } FlowRecord;
 
-/* Both take a string literal and one or more FlowArgs. */
+/* These take a string literal and one or more FlowArgs. */
 #define flow_sql(sql, ...) \
 	flow_sql_execute("" sql, (FlowArg[]){__VA_ARGS__}, lengthof(((FlowArg[]){__VA_ARGS__})))
 #define flow_sql_first(sql, ...) flow_first_record(flow_sql(sql, __VA_ARGS__))
+#define flow_user_sql(sql, ...) \
+	flow_user_sql_execute("" sql, (FlowArg[]){__VA_ARGS__}, lengthof(((FlowArg[]){__VA_ARGS__})))
 
 extern List *flow_sql_execute(const char *sql, const FlowArg *args, int nargs);
+extern FlowRecord *flow_user_sql_execute(const char *sql, const FlowArg *args, int nargs);
 extern FlowRecord *flow_first_record(List *records);
 extern Datum flow_record_get(const FlowRecord *record, const char *column, bool *isnull);
 extern Datum flow_record_value(const FlowRecord *record, const char *column);

@@ -140,6 +140,9 @@ flow_record_update(const FlowRecord *record, const FlowChange *changes, int ncha
 			elog(ERROR, "no column \"%s\" of that type", changes[i].column);
 		values[i] = changes[i].to.value;
 		nulls[i] = changes[i].to.isnull;
+		if (changes[i].adds)
+			values[i] = Int64GetDatum(DatumGetInt64(values[i]) +
+									  flow_record_int64(record, changes[i].column));
 	}
 	CatalogTupleUpdate(
 		rel, &record->tuple->t_self,

@@ -12,7 +12,10 @@ typedef struct FlowChange
 {
 	const char *column;
 	FlowArg to;
+	bool adds; /* "to" is a bigint to add */
 } FlowChange;
+
+#define flow_increase(column, by) ((FlowChange){column, flow_arg_int64(by), true})
 
 /* The leading columns of an index, and a list of changes: each stands for two arguments. */
 #define FLOW_INDEX_KEY(...) ((int32[]){__VA_ARGS__}), (int) lengthof(((int32[]){__VA_ARGS__}))

@@ -109,3 +109,12 @@ flow_logged_ticket(int32 pipeline, int64 version)
 			   ? hint.ticket
 			   : 0;
 }
+
+/* What a session reads is in its own transaction, and shown to no one. */
+FlowScanProgress *
+flow_my_scan(void)
+{
+	static FlowScanProgress unshared;
+
+	return flow_my_slot >= 0 ? &flow_shared->slots[flow_my_slot].scan : &unshared;
+}

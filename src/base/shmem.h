@@ -34,6 +34,15 @@ typedef struct FlowDemand
 	int workers;
 } FlowDemand;
 
+/* How far a worker has read a source's backfill.  It is only shown, so it has no lock. */
+typedef struct FlowScanProgress
+{
+	int32 source;
+	TimestampTz began;
+	int64 rows;
+	double share;
+} FlowScanProgress;
+
 typedef struct FlowSlot
 {
 	bool in_use;	   /* set and cleared by the launcher alone */
@@ -48,6 +57,8 @@ typedef struct FlowSlot
 	bool finished;	/* ended because it had nothing more to do */
 	bool exited;
 	bool evicted; /* the launcher has ended it, for its slot */
+
+	FlowScanProgress scan;
 
 	int ndemands;
 	FlowDemand demands[FLOW_MAX_WORKERS];
@@ -105,6 +116,7 @@ extern FlowShared *flow_shared;
 extern int flow_my_slot;
 
 extern void flow_shmem_install(void);
+extern FlowScanProgress *flow_my_scan(void);
 extern TimestampTz flow_next_ticket(TimestampTz above);
 extern void flow_set_logged_ticket(int32 pipeline, int64 version, TimestampTz ticket);
 extern TimestampTz flow_logged_ticket(int32 pipeline, int64 version);

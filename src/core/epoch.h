@@ -60,6 +60,17 @@ typedef struct FlowEpoch
 	MemoryContext notes; /* for those */
 } FlowEpoch;
 
+/* What epochs have taken since flow.job was last written.  Times are in microseconds. */
+typedef struct FlowEffort
+{
+	int64 read_time;
+	int64 write_time;
+	int64 run_time; /* those two, and the handlers' */
+	int64 commit_time;
+	int64 cache_lookups;
+	int64 cache_misses;
+} FlowEffort;
+
 typedef struct FlowInput FlowInput;
 
 typedef struct FlowMessage
@@ -143,6 +154,7 @@ struct FlowOperator
 	Size (*memory)(FlowOperator *op);
 	void (*forget)(FlowOperator *op);
 
+	FlowEffort effort;
 	FlowAlarm *alarms;
 	int nalarms;
 	bool has_work;

@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "base/meter.h"
 #include "base/catalog.h"
 #include "base/expression.h"
 #include "base/plan.h"
@@ -366,6 +367,7 @@ load_chunk(FlowInput *input, Snapshot snapshot, int64 position, TimestampTz wate
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	ErrorContextCallback context = {error_context_stack, load_error_context, input};
 	FlowChunk *chunk = &input->chunk;
+	int64 began = flow_microseconds();
 
 	input->loaded = flow_log_fetch(input->log, snapshot, position, chunk);
 	input->batch = NULL;
@@ -384,6 +386,7 @@ load_chunk(FlowInput *input, Snapshot snapshot, int64 position, TimestampTz wate
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
+	input->read_time += flow_microseconds() - began;
 	return input->loaded;
 }
 

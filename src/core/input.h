@@ -20,6 +20,7 @@ struct FlowInput
 	Expr *skip_if;		   /* or NULL */
 	TimestampTz watermark; /* as of the current message */
 	Size row_size;		   /* the mean in the latest chunk */
+	int64 read_time;	   /* microseconds, until the job takes them */
 	bool in_order;
 	bool sets_aside; /* what its source could not give a time */
 

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "base/meter.h"
 #include "base/role.h"
 #include "base/rows.h"
 #include "base/signal.h"
@@ -215,6 +216,7 @@ static void
 store_progress(FlowJob *job, FlowEpoch *epoch, bool done)
 {
 	FlowJobStatus status = current_status(job, done);
+	FlowEffort *effort = &job->op->effort;
 	bool new_event_wait = status.await_event != job->stored.await_event;
 	bool new_clock_wait = status.await_clock != job->stored.await_clock;
 
@@ -224,18 +226,32 @@ store_progress(FlowJob *job, FlowEpoch *epoch, bool done)
 						status.done != job->stored.done || status.held != job->stored.held;
 	epoch->progressed |= end_redrive(job, epoch);
 	for (int i = 0; i < job->reader->ninputs; i++)
-		epoch->progressed |= flow_input_store(job->reader->inputs[i]);
+	{
+		FlowInput *input = job->reader->inputs[i];
+
+		epoch->progressed |= flow_input_store(input);
+		effort->read_time += input->read_time;
+		input->read_time = 0;
+	}
 	if (!epoch->progressed)
 		return;
 
-	flow_rows_update("job_pkey", FLOW_INDEX_KEY(job->part, job->partition),
-					 FLOW_CHANGES({"epoch", flow_arg_int64(++job->epoch)},
-								  {"watermark", flow_arg_time(status.watermark)},
-								  {"system", flow_arg_time(status.system)},
-								  {"await_event", flow_arg_time(status.await_event)},
-								  {"await_clock", flow_arg_time(status.await_clock)},
-								  {"held", flow_arg_int64(status.held)},
-								  {"done", flow_arg_bool(status.done)}));
+	flow_rows_update(
+		"job_pkey", FLOW_INDEX_KEY(job->part, job->partition),
+		FLOW_CHANGES({"epoch", flow_arg_int64(++job->epoch)},
+					 {"watermark", flow_arg_time(status.watermark)},
+					 {"system", flow_arg_time(status.system)},
+					 {"await_event", flow_arg_time(status.await_event)},
+					 {"await_clock", flow_arg_time(status.await_clock)},
+					 {"held", flow_arg_int64(status.held)}, {"done", flow_arg_bool(status.done)},
+					 flow_increase("read_time", effort->read_time),
+					 flow_increase("process_time",
+								   effort->run_time - effort->read_time - effort->write_time),
+					 flow_increase("write_time", effort->write_time),
+					 flow_increase("commit_time", effort->commit_time),
+					 flow_increase("cache_lookups", effort->cache_lookups),
+					 flow_increase("cache_misses", effort->cache_misses)));
+	*effort = (FlowEffort){0};
 	job->stored = status;
 
 	/* The intake moves a silent source's clocks only for a job that waits for them. */
@@ -291,6 +307,7 @@ flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
 	FlowOutcome outcome = flow_epoch_lock(epoch, &job->watches);
 	FlowOperator *op = job->op;
 	Snapshot snapshot;
+	int64 began;
 	int npaused = 0;
 	bool idle;
 	bool done;
@@ -307,6 +324,7 @@ flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
 		return outcome;
 	}
 
+	began = flow_microseconds();
 	snapshot = flow_epoch_begin(&job->watches);
 	flow_reader_begin(job->reader, snapshot, epoch->now, epoch->held_limit);
 	op->begin(op, epoch, snapshot);
@@ -324,6 +342,7 @@ flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
 	flow_epoch_end(epoch, snapshot);
 	flow_role_leave(scope);
 
+	op->effort.run_time += flow_microseconds() - began;
 	store_progress(job, epoch, done);
 	set_wake_time(job, epoch);
 	if (npaused > 0)

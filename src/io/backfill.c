@@ -15,6 +15,8 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "base/role.h"
+#include "base/rows.h"
+#include "base/shmem.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_operator_d.h"
 #include "data/convert.h"
@@ -29,6 +31,7 @@
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/plancache.h"
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
 #include "utils/tuplesort.h"
@@ -55,6 +58,7 @@ typedef struct Backfill
 	TimestampTz declared; /* by advance_watermark() before it */
 
 	/* For rows that come from the executor. */
+	double expected_rows;
 	FlowConverter *converter;
 	FlowBatch *batch;
 	MemoryContext row_context;
@@ -112,10 +116,14 @@ static void
 stage_chunk(void *arg, FlowChunk *chunk, const FlowChunkNote *note)
 {
 	Backfill *backfill = arg;
+	FlowScanProgress *progress = flow_my_scan();
 	MemoryContext caller;
 	StagedChunk *staged;
 
 	flow_log_stage(backfill->source->log, chunk);
+	progress->rows += chunk->nrows;
+	if (backfill->expected_rows > 0)
+		progress->share = (double) progress->rows / backfill->expected_rows;
 
 	caller = MemoryContextSwitchTo(backfill->context);
 	staged = palloc(sizeof(StagedChunk));
@@ -251,6 +259,16 @@ end_receiving(DestReceiver *receiver)
 {
 }
 
+static double
+estimate_rows(SPIPlanPtr plan)
+{
+	CachedPlan *cached = SPI_plan_get_cached_plan(plan);
+	double rows = linitial_node(PlannedStmt, cached->stmt_list)->planTree->plan_rows;
+
+	ReleaseCachedPlan(cached, NULL);
+	return rows;
+}
+
 /* Reads under the active snapshot. */
 static void
 stage_query(Backfill *backfill, const char *query)
@@ -269,7 +287,8 @@ stage_query(Backfill *backfill, const char *query)
 	/* This plan is not parallel, as event times may come from any function. */
 	SPI_connect();
 	plan = SPI_prepare(query, 0, NULL);
-	if (plan == NULL || SPI_execute_plan_extended(plan, &options) < 0)
+	backfill->expected_rows = estimate_rows(plan);
+	if (SPI_execute_plan_extended(plan, &options) < 0)
 		elog(ERROR, "could not execute \"%s\"", query);
 	SPI_finish();
 	end_batch(backfill, take_unevaluated);
@@ -385,6 +404,7 @@ stage_source(Backfill *backfill, bool in_session, bool cut)
 	List *heaps = source->query ? NIL : find_heaps(source->relid, &blocks);
 
 	flow_set_in_scope("search_path", source->search_path);
+	*flow_my_scan() = (FlowScanProgress){.source = source->id, .began = GetCurrentTimestamp()};
 
 	/* Not the transaction's snapshot, which may be from before capture began. */
 	PushCopiedSnapshot(GetLatestSnapshot());
@@ -417,6 +437,9 @@ flow_backfill(FlowSource *source, const FlowEpoch *epoch, TimestampTz last_arriv
 	}
 	settle_time(&backfill);
 	publish(&backfill);
+	flow_rows_update("log_pkey", FLOW_INDEX_KEY(source->id),
+					 FLOW_CHANGES({"backfill_end", flow_arg_int64(source->status.position)},
+								  {"backfill_rows", flow_arg_int64(source->status.messages)}));
 	source->status.time.quiet_since = source->status.scanned_at = epoch->now;
 }
 

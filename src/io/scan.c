@@ -14,6 +14,7 @@
 #include "access/xact.h"
 #include "base/compat.h"
 #include "base/expression.h"
+#include "base/shmem.h"
 #include "io/scan.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -44,6 +45,7 @@ typedef struct SharedScan
 	TimestampTz arrival;
 	NameData time_column; /* may be empty */
 	pg_atomic_uint64 next_range;
+	uint64 nranges;
 	int nheaps;
 	SharedHeap heaps[FLEXIBLE_ARRAY_MEMBER];
 } SharedScan;
@@ -179,6 +181,12 @@ scan_range(Scanner *scanner, TableScanDesc scan, int64 sequence)
 		finish_batch(scanner, batch, sequence);
 }
 
+static uint64
+count_ranges(BlockNumber nblocks)
+{
+	return ((uint64) nblocks + RANGE_BLOCKS - 1) / RANGE_BLOCKS;
+}
+
 /* Ranges are numbered through all the heaps. */
 static void
 scan_ranges(Scanner *scanner)
@@ -190,7 +198,7 @@ scan_ranges(Scanner *scanner)
 	for (int i = 0; i < shared->nheaps; i++)
 	{
 		BlockNumber nblocks = shared->heaps[i].nblocks;
-		uint64 end_range = first_range + ((uint64) nblocks + RANGE_BLOCKS - 1) / RANGE_BLOCKS;
+		uint64 end_range = first_range + count_ranges(nblocks);
 		Relation rel = table_open(shared->heaps[i].relid, AccessShareLock);
 		TableScanDesc scan = table_beginscan_strat(rel, GetActiveSnapshot(), 0, NULL, true, false);
 
@@ -199,6 +207,7 @@ scan_ranges(Scanner *scanner)
 		{
 			BlockNumber start = (BlockNumber) (range - first_range) * RANGE_BLOCKS;
 
+			flow_my_scan()->share = (double) range / (double) shared->nranges;
 			table_rescan(scan, NULL);
 			heap_setscanlimits(scan, start, Min(RANGE_BLOCKS, nblocks - start));
 			scan_range(scanner, scan, (int64) (range << 24));
@@ -255,12 +264,14 @@ describe_scan(SharedScan *shared, const FlowSource *source, List *heaps, Timesta
 	shared->arrival = arrival;
 	namestrcpy(&shared->time_column, source->time_column ? source->time_column : "");
 	pg_atomic_init_u64(&shared->next_range, 0);
+	shared->nranges = 0;
 	shared->nheaps = list_length(heaps);
 	for (int i = 0; i < shared->nheaps; i++)
 	{
 		Relation rel = table_open(list_nth_oid(heaps, i), NoLock);
 
 		shared->heaps[i] = (SharedHeap){RelationGetRelid(rel), RelationGetNumberOfBlocks(rel)};
+		shared->nranges += count_ranges(shared->heaps[i].nblocks);
 		table_close(rel, NoLock);
 	}
 }

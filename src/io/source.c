@@ -87,6 +87,7 @@ flow_source_status(const FlowLogStatus *log)
 		.position = log->position,
 		.messages = flow_record_int64(log->row, "messages"),
 		.duplicates = flow_record_int64(log->row, "duplicates"),
+		.rate = flow_record_rate(log->row),
 		.is_read = log->read_to >= log->position,
 		.arrival = flow_record_time(log->row, "arrival"),
 		.scanned_at = flow_record_time(log->row, "scanned_at"),
@@ -135,6 +136,8 @@ flow_source_store(FlowSource *source)
 								  {"position", flow_arg_int64(status->position)},
 								  {"messages", flow_arg_int64(status->messages)},
 								  {"duplicates", flow_arg_int64(status->duplicates)},
+								  {"rate", flow_arg_float8(status->rate.per_second)},
+								  {"rate_at", flow_arg_time(status->rate.at)},
 								  {"arrival", flow_arg_time(status->arrival)},
 								  {"scanned_at", flow_arg_time(status->scanned_at)}));
 	if (!source->timed_by_handler || !status->opened)
@@ -265,5 +268,6 @@ flow_source_append(FlowSource *source, FlowChunk *chunk, bool stored)
 	status->is_read = false;
 	flow_time_raise(&status->arrival, chunk->arrival);
 	status->messages += chunk->nrows;
+	status->rate = flow_rate_add(status->rate, chunk->nrows);
 	source->changed = true;
 }

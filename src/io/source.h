@@ -5,6 +5,7 @@
 #ifndef FLOW_SOURCE_H
 #define FLOW_SOURCE_H
 
+#include "base/meter.h"
 #include "base/plan.h"
 #include "base/watch.h"
 #include "core/watermark.h"
@@ -20,6 +21,7 @@ typedef struct FlowSourceStatus
 	int64 position; /* of the next chunk */
 	int64 messages;
 	int64 duplicates;
+	FlowRate rate;
 	bool is_read; /* to its end, by all its readers */
 	TimestampTz arrival;
 	TimestampTz scanned_at;

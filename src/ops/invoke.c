@@ -378,6 +378,8 @@ handle_item(FlowStage *stage, FlowPort *port, FlowItem *item)
 {
 	bool succeeded;
 
+	if (item->message.input != NULL && unlikely(stage->until_sample-- == 0))
+		flow_sampler_take(stage, item);
 	if (likely(OidIsValid(port->function) || port->builtin != NULL))
 	{
 		if (unlikely(port->handler == NULL))

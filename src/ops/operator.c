@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "base/meter.h"
 #include "base/settings.h"
 #include "base/watchdog.h"
 #include "ops/handler.h"
@@ -257,8 +258,10 @@ static void
 operator_drain(FlowOperator *op)
 {
 	FlowStage *stage = (FlowStage *) op;
+	int64 began = flow_microseconds();
 
 	flow_outputs_drain(stage->outputs);
+	op->effort.write_time += flow_microseconds() - began;
 	op->needs_drain = false;
 	op->full |= stage->outputs->passed_on > flow_max_backlog / BACKLOG_FRACTION ||
 				flow_epoch_has_many_subtransactions(stage->epoch);
@@ -288,6 +291,7 @@ find_delayed_timers(FlowStage *stage)
 void
 flow_stage_flush(FlowStage *stage)
 {
+	int64 began;
 	flow_stage_settle(stage);
 	find_delayed_timers(stage);
 	if (stage->on_sync != NULL && stage->delivered)
@@ -297,6 +301,7 @@ flow_stage_flush(FlowStage *stage)
 		flow_handler_finish(stage->ports[i].handler);
 		stage->ports[i].handler = NULL;
 	}
+	began = flow_microseconds();
 	if (stage->visitor != NULL)
 		flow_visitor_flush(stage->visitor);
 	if (stage->window != NULL)
@@ -307,6 +312,7 @@ flow_stage_flush(FlowStage *stage)
 	flow_store_flush(stage->store);
 	flow_watchdog_leave();
 	flow_outputs_flush(stage->outputs);
+	stage->op.effort.write_time += flow_microseconds() - began;
 }
 
 static void
@@ -358,7 +364,11 @@ operator_publish(FlowOperator *op)
 	bool wrote = stage->visitor != NULL && flow_visitor_publish(stage->visitor);
 	ListCell *cell;
 
+	op->effort.cache_lookups += stage->store->lookups;
+	op->effort.cache_misses += stage->store->misses;
+	stage->store->lookups = stage->store->misses = 0;
 	flow_stage_store_tallies(stage);
+	flow_sampler_store(stage);
 	wrote |= stage->generator != NULL && flow_generator_publish(stage->generator);
 	foreach(cell, stage->outputs->outputs)
 	{

@@ -17,6 +17,7 @@
 
 typedef struct FlowHandler FlowHandler;
 typedef struct FlowGenerator FlowGenerator;
+typedef struct FlowSampler FlowSampler;
 typedef struct FlowVisitor FlowVisitor;
 typedef struct FlowWindow FlowWindow;
 
@@ -144,6 +145,8 @@ typedef struct FlowStage
 	FlowGenerator *generator; /* for a source's handler with event_time */
 	FlowVisitor *visitor;
 	FlowWindow *window;
+	FlowSampler *sampler; /* NULL until a message with a key comes */
+	int64 until_sample;	  /* messages to pass over */
 	List *throttles;
 	StringInfoData path; /* room for an id */
 	void *job_data;
@@ -225,6 +228,10 @@ extern void flow_stage_flush(FlowStage *stage);
 
 /* tally.c */
 extern void flow_stage_store_tallies(FlowStage *stage);
+
+/* sampler.c */
+extern void flow_sampler_take(FlowStage *stage, const FlowItem *item);
+extern void flow_sampler_store(FlowStage *stage);
 
 /* swift.c */
 extern FlowWriter *flow_stage_make_writer(FlowStage *stage);

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "base/meter.h"
 #include "base/rows.h"
 #include "ops/stage.h"
 
@@ -22,9 +23,9 @@ find_tally(const FlowStage *stage, const FlowPort *port, const char *output, Lis
 			return lfirst(cell);
 	}
 
-	flow_sql("INSERT INTO flow.tally VALUES ($1, $2, $3, $4, $5, 0, 0, 0, 0, 0)",
-			 flow_arg_int32(stage->part), flow_arg_int32(stage->job->partition),
-			 flow_arg_text(port->name), flow_arg_text(output),
+	flow_sql("INSERT INTO flow.tally VALUES ($1, $2, $3, $4, $5)", flow_arg_int32(stage->part),
+			 flow_arg_int32(stage->job->partition), flow_arg_text(port->name),
+			 flow_arg_text(output),
 			 flow_arg_text(port->kind == FLOW_PORT_INPUT						? "message"
 						   : port->kind == FLOW_PORT_VISITS						? "visit"
 						   : OidIsValid(port->function) || port->closes_windows ? "timer"
@@ -33,28 +34,28 @@ find_tally(const FlowStage *stage, const FlowPort *port, const char *output, Lis
 	return find_tally(stage, port, output, stored);
 }
 
-static FlowChange
-increase(const FlowRecord *row, const char *column, int64 by)
-{
-	return (FlowChange){column, flow_arg_int64(flow_record_int64(row, column) + by)};
-}
-
 static void
 store_tally(const FlowStage *stage, const FlowPort *port, const char *output, FlowTally *tally,
 			List **stored)
 {
 	bool own = output[0] == '\0';
 	const FlowRecord *row;
+	FlowRate rate;
 
 	if (tally->messages == 0)
 		return;
 	row = find_tally(stage, port, output, stored);
-	flow_record_update(row,
-					   FLOW_CHANGES(increase(row, "messages", tally->messages),
-									increase(row, "bytes", tally->bytes),
-									increase(row, "late", own ? port->late : 0),
-									increase(row, "skipped", own ? port->skipped : 0),
-									increase(row, "dead_letters", own ? port->dead_letters : 0)));
+	rate = flow_rate_add(flow_record_rate(row), tally->messages);
+	flow_record_update(
+		row,
+		FLOW_CHANGES(
+			flow_increase("messages", tally->messages), flow_increase("bytes", tally->bytes),
+			flow_increase("late", own ? port->late : 0),
+			flow_increase("skipped", own ? port->skipped : 0),
+			flow_increase("dead_letters", own ? port->dead_letters : 0),
+			{"rate", flow_arg_float8(rate.per_second)}, {"rate_at", flow_arg_time(rate.at)},
+			{"late_at",
+			 flow_arg_time(own && port->late > 0 ? rate.at : flow_record_time(row, "late_at"))}));
 	*tally = (FlowTally){0};
 }
 

@@ -19,36 +19,16 @@
 #include "utils/builtins.h"
 #include "utils/inval.h"
 
-/* flow.invoke(action, name, args), and flow.invoke_for_count() */
+/* flow.invoke(action, name, args), and under other names for its result */
 PG_FUNCTION_INFO_V1(flow_invoke);
 Datum
 flow_invoke(PG_FUNCTION_ARGS)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	FlowRecord *result;
-
-	PG_TRY();
-	{
-		result = flow_sql_first("SELECT flow.dispatch($1, $2, $3, $4) AS count",
-								flow_arg_oid(GetUserId()),
-								(FlowArg){TEXTOID, PG_GETARG_DATUM(0), PG_ARGISNULL(0)},
-								(FlowArg){TEXTOID, PG_GETARG_DATUM(1), PG_ARGISNULL(1)},
-								(FlowArg){JSONBOID, PG_GETARG_DATUM(2), PG_ARGISNULL(2)});
-	}
-	PG_CATCH();
-	{
-		ErrorData *error;
-
-		/* An error with a hint is meant for the user, and flow's call stack would bury it. */
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
-		if (error->hint != NULL)
-			error->context = NULL;
-		ReThrowError(error);
-	}
-	PG_END_TRY();
-	return flow_record_value(result, "count");
+	return flow_record_value(flow_user_sql("SELECT flow.dispatch($1, $2, $3, $4) AS result",
+										   flow_arg_oid(GetUserId()), flow_arg_passed(TEXTOID, 0),
+										   flow_arg_passed(TEXTOID, 1),
+										   flow_arg_passed(JSONBOID, 2)),
+							 "result");
 }
 
 /* flow.lock_pipeline(id): waits for the running epochs, and keeps new ones out. */

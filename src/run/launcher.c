@@ -48,8 +48,8 @@ typedef struct Database
 static List *databases = NIL;
 static BackgroundWorkerHandle *handles[FLOW_MAX_WORKERS];
 
-static BackgroundWorker
-describe_process(const char *type, const char *function)
+BackgroundWorker
+flow_describe_process(const char *type, const char *function)
 {
 	BackgroundWorker worker = {
 		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
@@ -67,7 +67,7 @@ describe_process(const char *type, const char *function)
 void
 flow_launcher_register(void)
 {
-	BackgroundWorker worker = describe_process("flow launcher", "flow_launcher_main");
+	BackgroundWorker worker = flow_describe_process("flow launcher", "flow_launcher_main");
 
 	worker.bgw_restart_time = 1;
 	if (!IsBinaryUpgrade)
@@ -187,8 +187,8 @@ static bool
 launch(Oid database, Oid owner, int index)
 {
 	BackgroundWorker worker = OidIsValid(owner)
-								  ? describe_process("flow worker", "flow_worker_main")
-								  : describe_process("flow scout", "flow_scout_main");
+								  ? flow_describe_process("flow worker", "flow_worker_main")
+								  : flow_describe_process("flow scout", "flow_scout_main");
 
 	for (int i = 0; i < FLOW_MAX_WORKERS; i++)
 	{

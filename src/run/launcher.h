@@ -5,6 +5,9 @@
 #ifndef FLOW_LAUNCHER_H
 #define FLOW_LAUNCHER_H
 
+#include "postmaster/bgworker.h"
+
+extern BackgroundWorker flow_describe_process(const char *type, const char *function);
 extern void flow_launcher_register(void);
 extern void flow_stop_workers(Oid database);
 

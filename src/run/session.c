@@ -124,9 +124,9 @@ flow_run_pipeline(PG_FUNCTION_ARGS)
 	if (TIMESTAMP_NOT_FINITE(settings.now))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("clock must be finite"));
 
-	pipeline = flow_pipeline_from_record(flow_sql_first(
-		"SELECT * FROM flow.begin_run($1, $2)", flow_arg_oid(GetUserId()),
-		flow_arg_text(PG_ARGISNULL(0) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(0)))));
+	pipeline = flow_pipeline_from_record(flow_user_sql("SELECT * FROM flow.begin_run($1, $2)",
+													   flow_arg_oid(GetUserId()),
+													   flow_arg_passed(TEXTOID, 0)));
 
 	/* The owner's deferred triggers must not wait for the commit, and run as the caller. */
 	if (pipeline->owner != GetUserId())

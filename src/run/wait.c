@@ -108,9 +108,8 @@ find_pipeline(Wait *wait)
 			return row;
 
 		CHECK_FOR_INTERRUPTS();
-		row =
-			flow_sql_first("SELECT * FROM flow.wait_status($1, $2, $3)", flow_arg_oid(GetUserId()),
-						   flow_arg_text(wait->name), flow_arg_text(wait->state));
+		row = flow_user_sql("SELECT * FROM flow.wait_status($1, $2, $3)", flow_arg_oid(GetUserId()),
+							flow_arg_text(wait->name), flow_arg_text(wait->state));
 		wait->pipeline = flow_record_int32(row, "id");
 		wait->version = flow_record_int64(row, "version");
 		wait->current_state = MemoryContextStrdup(wait->context, flow_record_text(row, "state"));
@@ -225,7 +224,7 @@ flow_wait(PG_FUNCTION_ARGS)
 			if (timeout == 0)
 				ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("timeout while waiting for pipeline \"%s\"", wait.name),
-						errhint("See waiting_for in flow.computations, or pass a longer timeout."));
+						errhint("Ask flow.explain() what holds it up, or pass a longer timeout."));
 			ConditionVariableTimedSleep(&wait.progress.channel->sessions, timeout,
 										PG_WAIT_EXTENSION);
 		}

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "base/meter.h"
 #include "access/xact.h"
 #include "base/lock.h"
 #include "base/role.h"
@@ -246,6 +247,7 @@ static FlowOutcome
 run_in_transaction(FlowTask *task, int duration)
 {
 	FlowOutcome outcome;
+	int64 began;
 
 	set_for_epoch(task, duration);
 	SetCurrentStatementStartTimestamp();
@@ -265,7 +267,11 @@ run_in_transaction(FlowTask *task, int duration)
 	if (task->kind == FLOW_TASK_JOB && epoch.deliveries == 0)
 		flow_set_for_transaction("synchronous_commit", "off");
 	PopActiveSnapshot();
+	/* The next epoch stores this time. */
+	began = flow_microseconds();
 	CommitTransactionCommand();
+	if (task->kind == FLOW_TASK_JOB && task->job != NULL)
+		task->job->op->effort.commit_time += flow_microseconds() - began;
 	return outcome;
 }
 

@@ -231,6 +231,7 @@ load_entry(FlowStore *store, const FlowKey *key)
 	bool found;
 
 	entries_insert_hash(store->entries, key, key->hash, &found)->entry = entry;
+	store->misses += look && !all_cached(store);
 	if (store->state != NULL)
 		flow_state_load(store, entry, look);
 	if (look)
@@ -268,6 +269,7 @@ flow_store_find(FlowStore *store, const FlowKey *key)
 {
 	FlowEntry *entry = flow_store_cached(store, key);
 
+	store->lookups++;
 	return likely(entry != NULL) ? entry : load_entry(store, key);
 }
 

@@ -47,6 +47,8 @@ typedef struct FlowStore
 	int64 ndirty;
 	uint32 expected[FLOW_STORE_EXPECTED]; /* a ring of hashes whose buckets are on their way */
 	uint32 nexpected;
+	int64 lookups;
+	int64 misses; /* of those, the ones that went to the tables */
 
 	/* Or NULL.  A key that is not cached is in no table unless the bit for its hash is set. */
 	bits8 *evicted;

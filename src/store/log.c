@@ -167,8 +167,66 @@ flow_log_delete(const FlowLog *log, Snapshot snapshot, FlowChunk *chunk)
 	table_close(rel, NoLock);
 }
 
+/* Goes through chunks with rows until it has the "*wanted", which it counts down.  Returns them in reverse. */
+static List *
+gather_rows(const FlowLog *log, Snapshot snapshot, int64 lower, int64 upper,
+			ScanDirection direction, int64 *wanted)
+{
+	LogScan scan = begin_scan(log, snapshot, lower, upper);
+	List *chunks = NIL;
+	HeapTuple tuple;
+
+	while (*wanted > 0 && (tuple = systable_getnext_ordered(scan.scan, direction)) != NULL)
+	{
+		FlowChunk *chunk = palloc(sizeof(FlowChunk));
+
+		CHECK_FOR_INTERRUPTS();
+		flow_chunk_from_tuple(log, heap_copytuple(tuple), chunk);
+		if (chunk->nrows > 0)
+			chunks = lcons(chunk, chunks);
+		*wanted -= chunk->nrows;
+	}
+	end_scan(scan);
+	return chunks;
+}
+
+/* The chunks with the last so many rows that the table has, oldest first. */
+List *
+flow_log_latest(const FlowLog *log, Snapshot snapshot, int64 rows)
+{
+	List *inbox = gather_rows(log, snapshot, PG_INT64_MIN, -1, ForwardScanDirection, &rows);
+	List *logged = gather_rows(log, snapshot, 0, FLOW_FIRST_KEPT - 1, BackwardScanDirection, &rows);
+	List *kept =
+		gather_rows(log, snapshot, FLOW_FIRST_KEPT, FLOW_LAST_KEPT, BackwardScanDirection, &rows);
+
+	return list_concat(list_concat(kept, logged), inbox);
+}
+
+/* Deletes the kept chunks that those in a range make needless.  Returns where to keep those from. */
+static int64
+renew_kept(const FlowLog *log, Snapshot snapshot, int64 lower, int64 upper)
+{
+	int64 wanted = FLOW_KEPT_ROWS;
+	List *latest = gather_rows(log, snapshot, lower, upper, BackwardScanDirection, &wanted);
+	List *kept;
+
+	if (latest == NIL)
+		return PG_INT64_MAX;
+	kept = gather_rows(log, snapshot, FLOW_FIRST_KEPT, FLOW_LAST_KEPT, BackwardScanDirection,
+					   &(int64){PG_INT64_MAX});
+	for (int i = list_length(kept) - 1; i >= 0; i--)
+	{
+		FlowChunk *chunk = list_nth(kept, i);
+
+		if (wanted <= 0)
+			flow_log_delete(log, snapshot, chunk);
+		wanted -= chunk->nrows;
+	}
+	return ((FlowChunk *) linitial(latest))->position;
+}
+
 /*
- * Deletes the chunks from "*from", which it moves on, to before a position.  It stops
+ * Trims the chunks from "*from", which it moves on, to before a position.  It stops
  * at the first that arrived at or after "keep_from", whose arrival it returns;
  * FLOW_TIME_MAX if there is none.  Not by TRUNCATE, which would empty the log for a
  * pg_dump that has begun.
@@ -177,6 +235,7 @@ TimestampTz
 flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 *from, int64 before,
 			  TimestampTz keep_from, TimestampTz *last_trimmed)
 {
+	int64 latest = renew_kept(log, snapshot, *from, before - 1);
 	LogScan scan = begin_scan(log, snapshot, *from, before - 1);
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "flow chunk", ALLOCSET_DEFAULT_SIZES);
@@ -195,10 +254,16 @@ flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 *from, int64 before,
 			kept = chunk.arrival;
 		else
 		{
-			flow_log_delete(log, snapshot, &chunk);
 			*from = flow_chunk_mark(&chunk) + 1;
 			if (chunk.nrows > 0)
 				flow_time_raise(last_trimmed, chunk.arrival);
+			if (chunk.nrows > 0 && chunk.position >= latest)
+			{
+				chunk.position += FLOW_FIRST_KEPT;
+				flow_log_update(log, &chunk);
+			}
+			else
+				flow_log_delete(log, snapshot, &chunk);
 		}
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);

@@ -12,7 +12,8 @@
  * A chunk takes a position for each row and one more for its mark, at which the
  * header's watermark takes effect.  The next chunk follows with no gap.
  *
- * The table also holds slices of chunks (store/slice.c), far beyond those positions.
+ * The table also holds slices of chunks (store/slice.c), far beyond those positions, and
+ * between the two the last chunks that were trimmed, for flow.peek().
  */
 #ifndef FLOW_LOG_H
 #define FLOW_LOG_H
@@ -24,6 +25,11 @@
 #include "utils/timestamp.h"
 
 #define FLOW_FIRST_SLICE (INT64CONST(1) << 62)
+
+/* A chunk that is kept has this added to its position. */
+#define FLOW_FIRST_KEPT (INT64CONST(1) << 61)
+#define FLOW_LAST_KEPT (FLOW_FIRST_SLICE - 1)
+#define FLOW_KEPT_ROWS 20
 
 /* Arrays are 0 where absent, and may be toasted. */
 typedef struct FlowChunk
@@ -131,6 +137,7 @@ extern void flow_log_stage(const FlowLog *log, FlowChunk *chunk);
 extern FlowChunk flow_log_staged(const FlowLog *log, int64 position);
 extern void flow_log_update(const FlowLog *log, FlowChunk *chunk);
 extern void flow_log_delete(const FlowLog *log, Snapshot snapshot, FlowChunk *chunk);
+extern List *flow_log_latest(const FlowLog *log, Snapshot snapshot, int64 rows);
 extern TimestampTz flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 *from, int64 before,
 								 TimestampTz keep_from, TimestampTz *last_trimmed);
 

@@ -1,68 +1,13 @@
--- Looking at pipelines: docs/reference.md describes these.
---
--- A view reads flow's tables with its owner's rights.  The functions here read logs and
--- timers with the reader's; see flow.let_read().
+-- Looking at pipelines: docs/monitoring.md describes these.  They read flow's tables with their
+-- owner's rights.
 
 -- pg_monitor sees all pipelines, but nothing that may hold a row's values.  The planner takes this
 -- form of the test to pass few rows.  Otherwise its estimates for the views below would start the
 -- JIT compiler, which takes far longer than they do.
 CREATE VIEW flow.visible WITH (security_barrier) AS
-SELECT id, name, owner, CASE WHEN is_managed THEN spec END AS spec, workers, state, is_managed
+SELECT id, name, owner, CASE WHEN is_managed THEN spec END AS spec, workers, state, schedule, is_managed
 FROM flow.pipeline_status, pg_has_role(owner, 'USAGE') is_managed
 WHERE (is_managed OR pg_has_role('pg_monitor', 'USAGE'))::int = 1;
-
--- The rows in a source's inbox and in its log from a position on, and when the first arrived.
-CREATE FUNCTION flow.backlog(source int, read_to bigint, OUT messages bigint, OUT oldest timestamptz)
-LANGUAGE plpgsql STABLE COST 10 SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    -- An inbox position is a negated time, in microseconds from 2000.  Slices come after 2^62.
-    EXECUTE format($sql$
-        SELECT coalesce(sum(CASE WHEN "#position" < 0 THEN "#rows"
-                                 ELSE least("#rows", "#position" + "#rows" - $1) END), 0),
-               min(CASE WHEN "#position" < 0 THEN timestamptz '2000-01-01Z' - "#position" * interval '1 us'
-                        WHEN "#position" <= $1 THEN coalesce("#arrivals"[$1 - "#position" + 1], "#arrival")
-                        ELSE "#arrival" END)
-        FROM flow.log_%s
-        WHERE "#rows" > 0 AND "#position" < 1::bigint << 62
-          AND ("#position" < 0 OR "#position" + "#rows" > $1)$sql$, source)
-    INTO messages, oldest USING read_to;
-EXCEPTION WHEN undefined_table THEN
-    messages := 0;  -- dropped since the query began
-END $$;
-
-CREATE FUNCTION flow.stored_timers(part int, key_columns jsonb)
-RETURNS TABLE (key jsonb, trigger_time timestamptz, event_time timestamptz)
-LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN QUERY EXECUTE format(
-        'SELECT jsonb_build_object(%s), t.at, coalesce(t.event_time, t.at) '
-        'FROM flow.timers_%s, unnest(trigger_times, event_times) t (at, event_time)',
-        -- A type that is not built in may have a cast to json, which would run as the reader.
-        (SELECT string_agg(format(CASE WHEN a.atttypid < 16384 THEN '%L, key_%s'
-                                       ELSE '%L, nullif(concat(key_%s), '''')' END,
-                                  k ->> 'name', place), ', ')
-         FROM jsonb_array_elements(key_columns) WITH ORDINALITY e (k, place)
-         JOIN pg_attribute a ON a.attrelid = to_regclass('flow.timers_' || part)
-             AND a.attname = 'key_' || place),
-        part);
-EXCEPTION WHEN undefined_table THEN
-    RETURN;
-END $$;
-
--- Windows and sources with handlers count too.  It is a function for its estimate of rows.
-CREATE FUNCTION flow.computations_of(pipeline_spec jsonb) RETURNS TABLE (name text, spec jsonb)
-LANGUAGE plpgsql IMMUTABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN QUERY SELECT * FROM jsonb_each(pipeline_spec -> 'computations')
-                 UNION ALL SELECT * FROM jsonb_each(pipeline_spec -> 'sources') WHERE value ? 'on_message'
-                 UNION ALL SELECT key, value || '{"mode": "window"}' FROM jsonb_each(pipeline_spec -> 'windows');
-END $$;
-
-CREATE FUNCTION flow.outputs_of(plan jsonb) RETURNS SETOF text
-LANGUAGE plpgsql IMMUTABLE ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN QUERY SELECT o ->> 'stream' FROM jsonb_array_elements(plan -> 'outputs') o;
-END $$;
 
 CREATE VIEW flow.errors WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.name AS computation, CASE WHEN f.part > 0 THEN f.partition END AS partition,
@@ -72,52 +17,82 @@ LEFT JOIN LATERAL (SELECT f.* WHERE p.is_managed) own ON true;
 
 CREATE VIEW flow.sources WITH (security_barrier) AS
 SELECT p.name AS pipeline, s.name AS source, s.messages, s.future_messages, s.watermark,
-       b.messages AS backlog, coalesce(greatest(statement_timestamp() - b.oldest, '0'), '0') AS lag, s.ended,
-       s.duplicates
+       b.messages AS backlog, flow.age(b.oldest) AS lag, s.ended, s.duplicates, flow.rate(s.rate, s.rate_at)
 FROM flow.visible p JOIN flow.log_status s ON s.pipeline = p.id AND s.kind = 'source',
-     flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b;
+     flow.quick_backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b;
+
+-- A backfill is read into its log in one transaction, and then delivered.  A reader may hold its rows to
+-- put them in order, and the last ones until newer rows move the watermark.
+CREATE VIEW flow.backfills WITH (security_barrier) AS
+SELECT p.name AS pipeline, l.name AS source, b.phase, b.rows, round(b.share::numeric, 3) AS progress,
+       date_trunc('second', b.seconds_left * interval '1 s') AS time_left
+FROM flow.visible p JOIN flow.log_status l ON l.pipeline = p.id AND l.kind = 'source',
+LATERAL (
+    SELECT CASE WHEN s.began IS NULL THEN 'waiting' ELSE 'reading' END AS phase, coalesce(s.rows, 0) AS rows, share,
+           date_part('epoch', statement_timestamp() - s.began) * (1 - share) / nullif(share, 0) AS seconds_left
+    FROM flow.scan_progress(CASE WHEN p.state = 'working' THEN l.id END) s (began, rows, estimate),
+         least(coalesce(s.estimate, 0), 0.99) share
+    WHERE NOT l.opened AND (l.plan -> 'backfill')::boolean AND p.state <> 'unknown'
+    UNION ALL
+    (SELECT 'delivering', l.backfill_rows - r.rest, 1 - r.rest::float8 / l.backfill_rows,
+            r.rest / (SELECT nullif(sum(flow.rate(rate, rate_at)), 0) FROM flow.tally
+                      WHERE part = r.part AND input = l.name AND output = '')
+     FROM (SELECT part, least(avg(greatest(l.backfill_end - c.position, 0)) + sum(j.held), l.backfill_rows)::bigint
+           FROM flow.cursor c JOIN flow.job j USING (part, partition) WHERE c.log = l.id GROUP BY part
+           HAVING bool_or(c.position < l.backfill_end OR (c.releasing AND c.position <= l.backfill_end))) r (part, rest)
+     WHERE l.backfill_rows > 0 ORDER BY r.rest DESC LIMIT 1)
+) b;
 
 -- A stream with no log is as far as the jobs that write it.  A source's bytes are counted by its readers.
 CREATE VIEW flow.streams WITH (security_barrier) AS
-SELECT p.name AS pipeline, s.*
-FROM flow.visible p,
-LATERAL (
+SELECT p.name AS pipeline, s.stream, s.event_watermark, s.system_watermark, s.messages, s.bytes,
+       coalesce(b.messages, 0) AS backlog, flow.age(b.oldest) AS lag, s.rate,
+       flow.part_size(s.log, NULL) AS disk_bytes
+FROM flow.visible p
+CROSS JOIN LATERAL (
     SELECT l.name AS stream, l.watermark AS event_watermark, l.arrival AS system_watermark, l.messages,
            (SELECT coalesce(max(bytes), 0)::bigint
             FROM (SELECT sum(n.bytes) FROM flow.feeds f JOIN flow.tally n USING (part)
                   WHERE f.log = l.id AND n.input = l.name AND n.output = '' GROUP BY part) r (bytes)) AS bytes,
-           (flow.backlog(l.id, CASE WHEN l.has_readers THEN l.read_to ELSE 0 END)).messages AS backlog
+           flow.rate(l.rate, l.rate_at), l.id AS log, CASE WHEN l.has_readers THEN l.read_to ELSE 0 END AS read_to
     FROM flow.log_status l WHERE l.pipeline = p.id AND l.kind = 'source'
     UNION ALL
     SELECT stream, coalesce(l.watermark, j.watermark), coalesce(l.arrival, j.system), n.messages, n.bytes,
-           CASE WHEN l.id IS NULL THEN 0 ELSE (flow.backlog(l.id, l.read_to)).messages END
+           n.rate, l.id, l.read_to
     FROM flow.part t
     CROSS JOIN flow.outputs_of(t.plan) stream
     LEFT JOIN flow.log_status l ON l.pipeline = p.id AND l.kind = 'stream' AND l.name = stream,
     LATERAL (SELECT min(watermark) AS watermark, min(system) AS system
              FROM flow.part h JOIN flow.job ON part = h.id
              WHERE (h.pipeline, h.kind, h.name) = (p.id, t.kind, coalesce(t.plan ->> 'host', t.name))) j,
-    LATERAL (SELECT coalesce(sum(messages), 0)::bigint AS messages, coalesce(sum(bytes), 0)::bigint AS bytes
+    LATERAL (SELECT coalesce(sum(messages), 0)::bigint AS messages, coalesce(sum(bytes), 0)::bigint AS bytes,
+                    coalesce(sum(flow.rate(rate, rate_at)), 0) AS rate
              FROM flow.tally WHERE part = t.id AND output = stream) n
     WHERE t.pipeline = p.id AND t.kind = 'computation'
-) s;
+) s
+CROSS JOIN flow.quick_backlog(s.log, s.read_to) b;
 
 CREATE VIEW flow.pipelines WITH (security_barrier) AS
 SELECT p.name AS pipeline, p.state, p.owner, p.workers,
        (unread.messages + (SELECT coalesce(sum(j.held), 0) FROM flow.part t JOIN flow.job j ON j.part = t.id
                            WHERE t.pipeline = p.id))::bigint AS backlog,
-       coalesce(greatest(statement_timestamp() - unread.oldest, '0'), '0') AS lag,
+       flow.age(unread.oldest) AS lag,
        (SELECT CASE WHEN p.is_managed THEN f.error ELSE 'SQLSTATE ' || f.sqlstate END
         FROM flow.failure f WHERE f.pipeline = p.id ORDER BY f.at DESC LIMIT 1) AS last_error,
-       CASE WHEN statement_timestamp() - unread.oldest > current_setting('flow.backlog_warning')::interval
+       CASE WHEN flow.age(unread.oldest) > current_setting('flow.backlog_warning')::interval
             THEN format('its backlog has been growing since %s', date_trunc('second', unread.oldest))
-            END AS warning
-FROM flow.visible p,
-LATERAL (
+            END AS warning,
+       (SELECT coalesce(sum(flow.rate(rate, rate_at)), 0) FROM flow.log WHERE pipeline = p.id) AS rate,
+       (SELECT count(*) FROM flow.dead_letter WHERE pipeline = p.id) AS dead_letters,
+       (SELECT coalesce(sum(flow.part_size(id, plan ->> 'state')), 0)::bigint
+        FROM flow.part WHERE pipeline = p.id) AS disk_bytes,
+       p.schedule
+FROM flow.visible p
+LEFT JOIN LATERAL (
     SELECT coalesce(sum(b.messages), 0) AS messages, min(b.oldest) FILTER (WHERE s.kind = 'source') AS oldest
-    FROM flow.log_status s, flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b
+    FROM flow.log_status s, flow.quick_backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b
     WHERE s.pipeline = p.id
-) unread;
+) unread ON true;
 
 CREATE VIEW flow.partitions WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.name AS computation, j.partition, j.lower_key, j.upper_key,
@@ -125,7 +100,10 @@ SELECT p.name AS pipeline, t.name AS computation, j.partition, j.lower_key, j.up
             THEN flow.worker_pid(p.owner, p.id, p.workers, j.part + j.partition) END AS pid,
        (SELECT sum(c.position)::bigint FROM flow.cursor c WHERE (c.part, c.partition) = (j.part, j.partition))
            AS position,
-       j.watermark
+       j.watermark,
+       (SELECT coalesce(sum(flow.rate(rate, rate_at)), 0) FROM flow.tally n
+        WHERE (n.part, n.partition, n.output, n.kind) = (j.part, j.partition, '', 'message')) AS rate,
+       j.epoch AS epochs
 FROM flow.visible p JOIN flow.part t ON t.pipeline = p.id JOIN flow.job j ON j.part = t.id
 WHERE t.kind = 'computation';
 
@@ -136,50 +114,50 @@ SELECT p.name AS pipeline, c.name AS computation, c.spec ->> 'mode' AS mode,
        n.messages_in, n.messages_out, n.late_messages, n.skipped, n.dead_letters, n.timers_fired,
        n.visits, CASE WHEN t.plan ? 'host' IS NOT true THEN j.watermark END AS watermark,
        i.unread + j.held AS backlog,
-       CASE WHEN p.state = 'completed' OR j.done OR t.plan ? 'host' THEN NULL
-            WHEN p.state NOT IN ('working', 'draining') THEN 'the pipeline to be started'
-            WHEN flow.worker_pid(p.owner, p.id, p.workers, 0) IS NULL THEN 'a worker'
-            WHEN EXISTS (SELECT FROM flow.failure f WHERE f.pipeline = p.id AND f.part IN (t.id, -p.id))
-                THEN 'a retry: see flow.errors'
-            WHEN i.opening IS NOT NULL THEN format('the backfill of "%s"', i.opening)
-            WHEN t.plan -> 'inputs' = '[]' THEN 'its next visit'
-            WHEN t.plan ? 'throttler' AND (i.unread > 0 OR j.held > 0 AND t.plan -> 'in_order' = 'false')
-                THEN format('throttler "%s"', t.plan ->> 'throttler')
-            WHEN i.unread > 0 THEN (
-                SELECT 'the readers of "' || min(s.name) || '"' FROM flow.log_status s
-                WHERE s.pipeline = p.id AND s.plan ->> 'host' = c.name
-                  AND s.position - s.read_to > current_setting('flow.max_backlog')::int)
-            WHEN j.await_event < 'infinity'
-                THEN format('the watermark of "%s" to reach %s', i.slowest, j.await_event)
-            WHEN j.await_clock < 'infinity' THEN format('the clock to reach %s', j.await_clock)
-            ELSE 'messages' END AS waiting_for
+       flow.ask('waiting_for', p.name, jsonb_build_object('computation', c.name)) #>> '{}' AS waiting_for,
+       flow.age(i.oldest) AS lag, n.rate_in, n.rate_out,
+       j.epochs, j.read_time, j.process_time, j.write_time, j.commit_time, j.cache_lookups, j.cache_misses,
+       round(1 - j.cache_misses::numeric / nullif(j.cache_lookups, 0), 3) AS cache_hit_rate,
+       (SELECT coalesce(sum(flow.part_size(id, plan ->> 'state')), 0)::bigint FROM flow.part
+        WHERE pipeline = p.id AND (id = t.id OR plan ->> 'computation' = c.name)) AS disk_bytes
 FROM flow.visible p
 CROSS JOIN flow.computations_of((SELECT spec FROM flow.pipeline WHERE id = p.id)) c
-LEFT JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'computation' AND t.name = c.name,
-LATERAL (
+LEFT JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'computation' AND t.name = c.name
+LEFT JOIN LATERAL (
     SELECT coalesce(sum(messages) FILTER (WHERE output = '' AND kind = 'message'), 0)::bigint AS messages_in,
            coalesce(sum(messages) FILTER (WHERE output <> ''), 0)::bigint AS messages_out,
            coalesce(sum(messages) FILTER (WHERE output = '' AND kind = 'timer'), 0)::bigint AS timers_fired,
            coalesce(sum(messages) FILTER (WHERE output = '' AND kind = 'visit'), 0)::bigint AS visits,
            coalesce(sum(late), 0)::bigint AS late_messages,
            coalesce(sum(skipped), 0)::bigint AS skipped,
-           coalesce(sum(dead_letters), 0)::bigint AS dead_letters
+           coalesce(sum(dead_letters), 0)::bigint AS dead_letters,
+           coalesce(sum(flow.rate(rate, rate_at)) FILTER (WHERE output = '' AND kind = 'message'), 0) AS rate_in,
+           coalesce(sum(flow.rate(rate, rate_at)) FILTER (WHERE output <> ''), 0) AS rate_out
     FROM flow.tally WHERE part = t.id
-) n,
-LATERAL (
+) n ON true
+LEFT JOIN LATERAL (
     SELECT count(*)::int AS partitions,
            coalesce(sum(held), 0)::bigint AS held,
            coalesce(min(watermark), '-infinity') AS watermark,
-           min(await_event) AS await_event, min(await_clock) AS await_clock, bool_and(done) AS done
+           coalesce(sum(epoch), 0)::bigint AS epochs,
+           coalesce(sum(read_time), 0) * interval '1 us' AS read_time,
+           coalesce(sum(process_time), 0) * interval '1 us' AS process_time,
+           coalesce(sum(write_time), 0) * interval '1 us' AS write_time,
+           coalesce(sum(commit_time), 0) * interval '1 us' AS commit_time,
+           coalesce(sum(cache_lookups), 0)::bigint AS cache_lookups,
+           coalesce(sum(cache_misses), 0)::bigint AS cache_misses
     FROM flow.job WHERE part = t.id
-) j,
-LATERAL (
-    SELECT coalesce(sum((flow.backlog(s.id, r.read_to)).messages), 0)::bigint AS unread,
-           min(s.name) FILTER (WHERE NOT s.opened) AS opening,
-           (array_agg(s.name ORDER BY s.idle, s.watermark))[1] AS slowest
-    FROM (SELECT log, min(position) AS read_to FROM flow.cursor WHERE part = t.id GROUP BY log) r
-    JOIN flow.log_status s ON s.id = r.log
-) i;
+) j ON true
+LEFT JOIN LATERAL (
+    SELECT coalesce(sum(b.messages), 0)::bigint AS unread, min(b.oldest) AS oldest
+    FROM (SELECT log, min(position) AS read_to FROM flow.cursor WHERE part = t.id GROUP BY log) r,
+         flow.quick_backlog(r.log, r.read_to) b
+) i ON true;
+
+CREATE VIEW flow.hot_keys WITH (security_barrier) AS
+SELECT p.name AS pipeline, t.name AS computation, k.partition, CASE WHEN p.is_managed THEN k.key END AS key,
+       round(k.share::numeric, 2) AS share, k.sampled_at
+FROM flow.visible p JOIN flow.part t ON t.pipeline = p.id JOIN flow.hot_key k ON k.part = t.id;
 
 CREATE VIEW flow.timers WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.plan ->> 'computation' AS computation, t.plan ->> 'name' AS stream, s.*
@@ -211,7 +189,7 @@ SELECT (SELECT p.name FROM flow.visible p WHERE p.id = d.pipeline) AS pipeline,
 FROM flow.dead_letter d WHERE d.pipeline IN (SELECT id FROM flow.visible WHERE is_managed);
 
 GRANT SELECT ON flow.visible, flow.pipelines, flow.sources, flow.computations, flow.partitions,
-    flow.streams, flow.timers, flow.lineage, flow.errors TO PUBLIC;
+    flow.streams, flow.timers, flow.lineage, flow.errors, flow.backfills, flow.hot_keys TO PUBLIC;
 GRANT SELECT, DELETE ON flow.dead_letters TO PUBLIC;
 GRANT USAGE ON SCHEMA flow TO pg_monitor;
 

@@ -1,7 +1,7 @@
 -- The one way from the API to the functions that run as the extension's owner.
 
 -- Where flow.invoke() leads.  Anyone can choose the arguments but the caller.  Few actions have a result.
-CREATE FUNCTION flow.dispatch(caller regrole, action text, name text, args jsonb) RETURNS bigint
+CREATE FUNCTION flow.dispatch(caller regrole, action text, name text, args jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     p flow.pipeline_status;
@@ -13,6 +13,12 @@ BEGIN
         PERFORM flow.define_queue(caller, name, args);
     ELSIF action = 'find_pipeline' THEN
         PERFORM flow.find_pipeline(caller, name);
+    ELSIF action = 'waiting_for' THEN
+        RETURN coalesce(to_jsonb(flow.waiting_for(caller, name, args ->> 'computation')), 'null');
+    ELSIF action = 'explain' THEN
+        RETURN to_jsonb(ARRAY(SELECT flow.print_tree(flow.survey(caller, name))));
+    ELSIF action = 'graph' THEN
+        RETURN to_jsonb(flow.draw(flow.survey(caller, name), args ->> 'format'));
     ELSIF action = 'advance_watermark' THEN
         PERFORM flow.advance(flow.find_pipeline(caller, name), args ->> 'source',
                              (args ->> 'up_to')::timestamptz);
@@ -44,8 +50,12 @@ BEGIN
         WHEN 'skip_message' THEN
             PERFORM flow.skip(p, args ->> 'computation');
         WHEN 'redrive' THEN
-            RETURN flow.mark_for_redrive(p, args ->> 'computation');
+            RETURN to_jsonb(flow.mark_for_redrive(p, args ->> 'computation'));
+        WHEN 'schedule' THEN
+            PERFORM flow.add_schedule(p, args ->> 'cron');
+        WHEN 'unschedule' THEN
+            PERFORM flow.cron_database(), flow.set_schedule(p, NULL);
         END CASE;
     END IF;
-    RETURN 0;
+    RETURN 'null';
 END $$;
