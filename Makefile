@@ -1,6 +1,6 @@
 TOP := $(dir $(firstword $(MAKEFILE_LIST)))
-TASKS = check model chaos soak check-upgrade check-sanitizers check-assertions check-valgrind \
-	accept demo bench lint format
+TASKS = check model chaos soak check-versions check-upgrade check-prometheus \
+	check-sanitizers check-assertions check-valgrind accept demo bench lint format
 
 # The tasks install PostgreSQL where it is missing, so they do without PGXS.
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
@@ -23,8 +23,18 @@ chaos:
 soak:
 	@PG_TEST_TIMEOUT_DEFAULT=3600 $(TOP)test/check.sh test/long/soak.pl test/long/held_snapshot.pl
 
+check-versions:
+	@failed=; for version in $(or $(VERSIONS),15 16 17 18); do \
+		echo "PostgreSQL $$version"; \
+		FLOW_POSTGRES=$$version COPT=-Werror $(TOP)test/check.sh $(TESTS) || failed="$$failed $$version"; \
+	done; \
+	[ -z "$$failed" ] || { echo "Failed on PostgreSQL$$failed"; exit 1; }
+
 check-upgrade:
 	@$(TOP)test/check.sh test/long/upgrade.pl
+
+check-prometheus:
+	@$(TOP)test/check.sh test/long/prometheus.pl
 
 check-sanitizers:
 	@FLOW_UNDER=sanitizers $(TOP)test/check.sh $(TESTS)

@@ -4,6 +4,7 @@
 # Leaves pg_regress's output and all logs in results/; "make accept" copies the output to expected/.
 # Tests on real data read it from FLOW_DATA (default ../shared/data), if that exists.
 # FLOW_UNDER is one of: sanitizers, assertions, discarded-caches, valgrind.
+# FLOW_POSTGRES is a major version to test on.  Unless it is the machine's, it comes from conda-forge.
 
 # shellcheck source=test/lib/sandbox.sh
 source "$(dirname "$0")/lib/sandbox.sh"
@@ -46,6 +47,9 @@ install_packages() {
 	if ((${#tap[@]})); then
 		need libipc-run-perl perl -MIPC::Run -e 1
 	fi
+	if [[ "${regress[*]} ${pgtap[*]} ${tap[*]}" == *cron* ]]; then
+		need_postgres "postgresql-$pg_version-cron" "$("$PG_CONFIG" --sharedir)/extension/pg_cron.control"
+	fi
 	if [[ ${tap[*]} == *_examples* ]]; then
 		need_protobuf
 		modules+=(examples/proto_parser)
@@ -68,8 +72,15 @@ copy_inputs() {
 }
 
 install_server() {
+	local extras=()
+
+	if [[ ${FLOW_POSTGRES:-$pg_version} != "$pg_version" ]]; then
+		[[ ${FLOW_UNDER:-sanitizers} == sanitizers ]] || die "FLOW_UNDER=$FLOW_UNDER needs the machine's PostgreSQL."
+		[[ ${pgtap[*]} != */python.sql* ]] || extras+=(postgresql-plpython)
+		use_conda_postgres "$FLOW_POSTGRES" "${extras[@]}"
+	fi
 	case ${FLOW_UNDER:-} in
-	sanitizers) export COPT='-fsanitize=address,undefined -fno-omit-frame-pointer' ;;
+	sanitizers) export COPT="${COPT:-} -fsanitize=address,undefined -fno-omit-frame-pointer" ;;
 	assertions | discarded-caches | valgrind) use_asserting_postgres ;;
 	?*) die "FLOW_UNDER cannot be $FLOW_UNDER." ;;
 	esac

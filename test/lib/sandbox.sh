@@ -65,7 +65,10 @@ copy_postgres() {
 
 # build_directory DIRECTORY: where its objects and generated files go.
 build_directory() {
-	echo "$build_cache/flow${1//\//-}"
+	local settings
+
+	settings=$("$PG_CONFIG" && echo "${COPT:-}")
+	echo "$top/.cache/build-$(cksum <<<"${settings//${sandbox##*/}/}" | cut -d' ' -f1)/flow${1//\//-}"
 }
 
 # build DIRECTORY [MAKE_ARGUMENT...]: builds out of tree, and installs.
@@ -84,8 +87,7 @@ build() {
 install_flow() {
 	local module
 
-	build_cache=$top/.cache/build-$({ "$PG_CONFIG" && echo "${COPT:-}"; } | cksum | cut -d' ' -f1)
-	copy_postgres
+	[[ -d $sandbox/pg ]] || copy_postgres
 	build .
 	for module; do
 		# A module's Makefile does not know that it depends on flow.h.

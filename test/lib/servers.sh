@@ -50,17 +50,32 @@ borrow_pgtap() {
 		-exec cp {} "$("$1/bin/pg_config" --sharedir)/extension" \;
 }
 
-# install_conda_postgres VERSION PREFIX: from conda-forge, with flow in it.
-install_conda_postgres() {
-	has micromamba || die 'Please install micromamba.'
-	quietly micromamba create --yes --prefix "$2" --override-channels --channel conda-forge "postgresql=$1"
+# download_conda_postgres VERSION PREFIX [PACKAGE...]: from conda-forge, ready to build extensions.
+download_conda_postgres() {
+	has micromamba || die "Please install micromamba, which fetches PostgreSQL $1 from conda-forge."
+	quietly micromamba create --yes --prefix "$2" --override-channels --channel conda-forge "postgresql=$1" "${@:3}"
 	chmod -R a+rX "$2"
 	# It was built with another compiler and C library than the machine's.
 	sed -i '/define HAVE_XLOCALE_H/d' "$2/include/pg_config.h" "$2/include/server/pg_config.h"
-	sed -i 's/-Wmissing-variable-declarations//' "$2/lib/pgxs/src/Makefile.global"
-	# shellcheck disable=SC2034 # build() reads it.
-	local build_cache=${top}/.cache/build-conda-$1
-	PG_CONFIG=$2/bin/pg_config build . CC=cc
+	sed -i 's/^CC = .*/CC = cc/; s/-Wmissing-variable-declarations//' "$2/lib/pgxs/src/Makefile.global"
+}
+
+# install_conda_postgres VERSION PREFIX: the same, with flow in it.
+install_conda_postgres() {
+	download_conda_postgres "$@"
+	PG_CONFIG=$2/bin/pg_config build .
+}
+
+# use_conda_postgres VERSION [PACKAGE...]: makes that the private installation.
+use_conda_postgres() {
+	local prefix=$sandbox/pg
+
+	download_conda_postgres "$1" "$prefix" "${@:2}"
+	borrow_pgtap "$prefix"
+	# conda-forge leaves out the Perl modules for TAP tests, which can drive a server of any version.
+	cp -R "$(dirname "$("$PG_CONFIG" --pgxs)")/../test/perl" "$prefix/lib/pgxs/src/test"
+	export PG_CONFIG=$prefix/bin/pg_config PATH=$prefix/bin:$PATH
+	find_postgres
 }
 
 # wrap PROGRAM BEFORE AFTER: puts words around its name whenever it is run.
