@@ -1,6 +1,7 @@
 TOP := $(dir $(firstword $(MAKEFILE_LIST)))
-TASKS = check model chaos soak check-versions check-upgrade check-prometheus \
-	check-sanitizers check-assertions check-valgrind accept demo bench lint format
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(TOP)flow.control)
+TASKS = check model chaos soak check-versions check-upgrade check-packages check-prometheus \
+	check-sanitizers check-assertions check-valgrind accept demo bench lint format dist
 
 # The tasks install PostgreSQL where it is missing, so they do without PGXS.
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
@@ -33,6 +34,9 @@ check-versions:
 check-upgrade:
 	@$(TOP)test/check.sh test/long/upgrade.pl
 
+check-packages:
+	@$(TOP)test/packages.sh
+
 check-prometheus:
 	@$(TOP)test/check.sh test/long/prometheus.pl
 
@@ -62,13 +66,15 @@ bench:
 lint format:
 	@$(TOP)test/lint.sh $@
 
+# The archive for PGXN, of the last commit.
+dist:
+	git -C $(TOP) archive --format=zip --prefix=flow-$(EXTVERSION)/ --output="$(CURDIR)/flow-$(EXTVERSION).zip" HEAD
+
 # Other goals on the same command line, as in "make clean check".
 $(filter-out $(TASKS),$(MAKECMDGOALS)):
 	$(MAKE) -f $(TOP)Makefile $@
 
 else
-
-EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(TOP)flow.control)
 
 EXTENSION = flow
 MODULE_big = flow
