@@ -72,12 +72,12 @@ BEGIN
     RETURN ARRAY(SELECT name FROM flow.columns(relation));
 END $$;
 
--- Empty if the table has no primary key, or a deferrable one.
+-- Empty if the table has no primary key, or one that is deferrable or WITHOUT OVERLAPS.
 CREATE FUNCTION flow.primary_key(relation regclass) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(SELECT a.attname::text
                  FROM pg_constraint c, unnest(c.conkey) WITH ORDINALITY k (num, place), pg_attribute a
-                 WHERE c.conrelid = relation AND c.contype = 'p' AND NOT c.condeferrable
+                 WHERE c.conrelid = relation AND c.contype = 'p' AND NOT c.condeferrable AND c.conexclop IS NULL
                    AND (a.attrelid, a.attnum) = (relation, k.num)
                  ORDER BY k.place);
 END $$;
