@@ -14,6 +14,7 @@
 #include "executor/executor.h"
 #include "parser/parse_relation.h"
 #include "utils/acl.h"
+#include "utils/guc.h"
 
 #if PG_VERSION_NUM < 150000
 #error "flow needs PostgreSQL 15 or later"
@@ -61,6 +62,15 @@ flow_init_range_table(EState *estate, RangeTblEntry *rte, Bitmapset *updated)
 #else
 	rte->updatedCols = updated;
 	ExecInitRangeTable(estate, list_make1(rte));
+#endif
+}
+
+/* It would end a worker in each try at a long epoch, which looks like a crash. */
+static inline void
+flow_ignore_transaction_timeout(void)
+{
+#if PG_VERSION_NUM >= 170000
+	SetConfigOption("transaction_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
 #endif
 }
 
