@@ -37,7 +37,7 @@ sort_tests() {
 
 install_packages() {
 	find_postgres
-	if ((${#pgtap[@]})); then
+	if ((${#pgtap[@]})) || [[ ${tap[*]} =~ _docs|_examples ]]; then
 		need_postgres "postgresql-$pg_version-pgtap" "$("$PG_CONFIG" --sharedir)/extension/pgtap.control"
 		need_postgres "postgresql-plpython3-$pg_version" "$("$PG_CONFIG" --sharedir)/extension/plpython3u.control"
 		need_postgres "postgresql-$pg_version-hll" "$("$PG_CONFIG" --sharedir)/extension/hll.control"
@@ -47,7 +47,7 @@ install_packages() {
 	if ((${#tap[@]})); then
 		need libipc-run-perl perl -MIPC::Run -e 1
 	fi
-	if [[ "${regress[*]} ${pgtap[*]} ${tap[*]}" == *cron* ]]; then
+	if [[ "${regress[*]} ${pgtap[*]} ${tap[*]}" =~ cron|_docs ]]; then
 		need_postgres "postgresql-$pg_version-cron" "$("$PG_CONFIG" --sharedir)/extension/pg_cron.control"
 	fi
 	if [[ ${tap[*]} == *_examples* ]]; then
@@ -55,6 +55,11 @@ install_packages() {
 		modules+=(examples/proto_parser)
 	fi
 	install_missing
+	if [[ ${tap[*]} == */prometheus.pl* ]]; then
+		unpack_programs "$sandbox/prometheus" prometheus prometheus-postgres-exporter
+		# A package of its own from Debian 13 on.
+		has promtool || unpack_programs "$sandbox/promtool" promtool
+	fi
 }
 
 # The server's user may be unable to read the originals.

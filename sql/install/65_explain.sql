@@ -69,9 +69,11 @@ BEGIN
         FROM unnest(lines) line), '\n'));
 END $$;
 
-CREATE FUNCTION flow.wrap(words text) RETURNS SETOF text IMMUTABLE
+-- Breaks lines after "gap", or else within a long word.
+CREATE FUNCTION flow.wrap(words text, gap text) RETURNS SETOF text IMMUTABLE
 BEGIN ATOMIC
-    SELECT rtrim(m[1]) FROM regexp_matches(flow.one_line(words), '.{1,40}(?: |$)|.{40}', 'g') m;
+    SELECT rtrim(m[1])
+    FROM regexp_matches(flow.one_line(words), format('.{1,40}(?:%1$s|$)|(?:(?!%1$s).){40}', gap), 'g') m;
 END;
 
 -- The pipeline has a box only for its troubles.
@@ -80,10 +82,10 @@ RETURNS TABLE (place bigint, kind text, lines text[], is_troubled boolean) LANGU
 BEGIN
     RETURN QUERY
     SELECT n.ordinality, n.kind,
-           replace(n.title, '"' || n.name || '"', n.name) || ARRAY(SELECT flow.wrap(n.figures)) || t.lines,
+           replace(n.title, '"' || n.name || '"', n.name) || ARRAY(SELECT flow.wrap(n.figures, ', ')) || t.lines,
            t.lines <> '{}'
     FROM unnest(nodes) WITH ORDINALITY n,
-         LATERAL (SELECT ARRAY(SELECT flow.wrap('! ' || h.reason) FROM unnest(n.holds) h WHERE h.is_trouble)) t (lines)
+         LATERAL (SELECT ARRAY(SELECT flow.wrap('! ' || h.reason, ' ') FROM unnest(n.holds) h WHERE h.is_trouble)) t (lines)
     WHERE n.kind <> 'pipeline' OR t.lines <> '{}';
 END $$;
 
@@ -92,7 +94,8 @@ BEGIN
     PERFORM flow.check_choice('format', language, '{mermaid, dot}');
     IF language = 'mermaid' THEN
         RETURN array_to_string(
-            ARRAY['flowchart TD', '    classDef troubled fill:#fdd,stroke:#c00,stroke-width:2px,color:#000']
+            ARRAY['flowchart TD', '    %%{init: {"flowchart": {"wrappingWidth": 400}}}%%',
+                  '    classDef troubled fill:#fdd,stroke:#c00,stroke-width:2px,color:#000']
             || ARRAY(SELECT format(CASE WHEN kind IN ('source', 'sink') THEN '    n%s[(%s)]%s' ELSE '    n%s(%s)%s' END,
                                    place, flow.mermaid_label(VARIADIC lines),
                                    CASE WHEN is_troubled THEN ':::troubled' END)
@@ -105,7 +108,7 @@ BEGIN
               '    node [shape=box, style="rounded,filled", fillcolor="#eef3fb", fontname=Helvetica, fontsize=11];',
               '    edge [fontname=Helvetica, fontsize=10];']
         || ARRAY(SELECT format('    n%s [label=%s%s%s];', place, flow.dot_label(VARIADIC lines),
-                               CASE WHEN kind IN ('source', 'sink') THEN ', shape=cylinder' END,
+                               CASE WHEN kind IN ('source', 'sink') THEN ', shape=cylinder, margin=0.18' END,
                                CASE WHEN is_troubled THEN ', fillcolor="#ffdddd", color="#cc0000", penwidth=2' END)
                  FROM flow.boxes_of(s.nodes))
         || ARRAY(SELECT format('    n%s -> n%s [label=%s];', writer, reader,

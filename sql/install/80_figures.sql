@@ -6,7 +6,7 @@ CREATE FUNCTION flow.rate(rate float8, at timestamptz) RETURNS numeric STABLE
                 ELSE round((rate * exp(least(date_part('epoch', at - statement_timestamp()), 0) / 5))::numeric, 1) END;
 
 CREATE FUNCTION flow.age(oldest timestamptz) RETURNS interval STABLE
-    RETURN coalesce(greatest(statement_timestamp() - oldest, '0'), '0');
+    RETURN CASE WHEN isfinite(oldest) THEN greatest(statement_timestamp() - oldest, '0') ELSE '0' END;
 
 -- The rows in a source's inbox and in its log from a position on, and when the first arrived.
 -- "most" limits how many chunks of each it looks at.

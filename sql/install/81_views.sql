@@ -89,7 +89,7 @@ SELECT p.name AS pipeline, p.state, p.owner, p.workers,
        p.schedule
 FROM flow.visible p
 LEFT JOIN LATERAL (
-    SELECT coalesce(sum(b.messages), 0) AS messages, min(b.oldest) FILTER (WHERE s.kind = 'source') AS oldest
+    SELECT coalesce(sum(b.messages), 0) AS messages, min(b.oldest) AS oldest
     FROM flow.log_status s, flow.quick_backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b
     WHERE s.pipeline = p.id
 ) unread ON true;

@@ -33,7 +33,7 @@ GRANT SELECT ON flow.pipeline_metrics, flow.source_metrics, flow.computation_met
 
 COMMENT ON COLUMN flow.pipeline_metrics.working IS '1 if its state is working, else 0.';
 COMMENT ON COLUMN flow.pipeline_metrics.backlog_messages IS 'Messages that are captured and not yet delivered.';
-COMMENT ON COLUMN flow.pipeline_metrics.lag_seconds IS 'Age of the oldest unread row of its sources.';
+COMMENT ON COLUMN flow.pipeline_metrics.lag_seconds IS 'Age of its oldest unread message.';
 COMMENT ON COLUMN flow.pipeline_metrics.errors IS 'Partitions that are stuck on an error.';
 COMMENT ON COLUMN flow.pipeline_metrics.dead_letters IS 'Dead letters that are neither redriven nor deleted.';
 COMMENT ON COLUMN flow.pipeline_metrics.disk_bytes IS 'Size of its logs, states, timers and windows.';

@@ -75,6 +75,17 @@ install_missing() {
 	missing=()
 }
 
+# unpack_programs DIRECTORY PACKAGE...: puts them on the PATH.  Installing them would start their services.
+unpack_programs() {
+	local archive
+
+	update_apt "${*:2}"
+	mkdir -p "$1"
+	(cd "$1" && quietly apt-get -o APT::Sandbox::User=root download "${@:2}")
+	for archive in "$1"/*.deb; do dpkg --extract "$archive" "$1"; done
+	export PATH=$PATH:$1/usr/bin
+}
+
 major_version() {
 	"$1" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/'
 }

@@ -17,7 +17,7 @@ use Test::More;
 use Time::HiRes qw(usleep);
 
 our @EXPORT = qw(
-  start_node use_node scenario seed random_between
+  has_cron start_node use_node scenario seed random_between
   sql error_of await eventually same_rows open_session spawn finish
   start_writers await_writes stop_writers crash
   define_counts define_sessions end_handler_with add_clicks counts_are_right sessions_are_right
@@ -26,6 +26,13 @@ our @EXPORT = qw(
 my ($node, $seed, $writers, @sessions, @children);
 my $scenarios = 0;
 my $timeout = $PostgreSQL::Test::Utils::timeout_default;
+
+sub has_cron
+{
+	my ($share) = run_command([qw(pg_config --sharedir)]);
+
+	return -e "$share/extension/pg_cron.control";
+}
 
 # A running node with flow preloaded, and the extension not yet created.
 sub start_node

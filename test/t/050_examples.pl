@@ -23,6 +23,17 @@ for my $example (map { m{examples/(\w+)/} } glob 'examples/*/check.sql')
 	}
 }
 
+for my $test (glob 'examples/*/test.sql')
+{
+	scenario $test => sub {
+		my $output = sql("\\i $test");
+
+		like($output, qr/^ok 1 /m, 'it runs');
+		unlike($output, qr/^(not ok|# Looks like)/m, 'and passes');
+		is(sql('SELECT count(*) FROM flow.pipelines'), 0, 'leaving nothing behind');
+	};
+}
+
 scenario 'a check can fail' => sub {
 	sql('\i examples/testing.sql');
 	like(

@@ -1,7 +1,8 @@
 # The SQL in the README and docs/ runs, and prints what they say.
 #
 # Each page gets a database, and each block a session.  A "text" block that
-# directly follows must be part of the output, and "sql fails" must fail.
+# directly follows must be part of the output, where "..." stands for any part of a line.
+# "sql fails" must fail, and "sql cron" needs pg_cron.
 use strict;
 use warnings;
 
@@ -15,17 +16,18 @@ sub trimmed
 	return $text =~ s/[ ]+$//gmr;
 }
 
-my $node = start_node('docs', "timezone = 'UTC'");
+my $node = start_node('docs', has_cron() ? "shared_preload_libraries = 'flow, pg_cron'\ncron.database_name = cron" : '');
 my $pages = 0;
 
 foreach my $page ('README.md', glob 'docs/*.md')
 {
 	my $text = slurp_file($page);
-	my $database = 'page' . ++$pages;
+	my $database = $text =~ /^```sql cron/m ? 'cron' : 'page' . ++$pages;
 	my $blocks = 0;
 
+	next if $database eq 'cron' && !has_cron();
 	$node->safe_psql('postgres', "CREATE DATABASE $database");
-	while ($text =~ /^```sql([ ]fails)?\n(.*?)^```\n(?:```text\n(.*?)^```\n)?/gms)
+	while ($text =~ /^```sql(?:([ ]fails)|[ ]cron)?\n(.*?)^```\n(?:```text\n(.*?)^```\n)?/gms)
 	{
 		my ($fails, $sql, $expected) = ($1, $2, $3);
 		my $name = "$page, block " . ++$blocks;
@@ -34,8 +36,8 @@ foreach my $page ('README.md', glob 'docs/*.md')
 
 		is($status != 0, defined $fails, "$name ends as it should") or diag $errors;
 		next if !defined $expected;
-		ok(index(trimmed("$output\n$errors\n"), $expected) >= 0, "$name prints what it says")
-		  or diag "$output\n$errors";
+		my $pattern = join '.*', map { quotemeta } split /[.]{3}/, $expected, -1;
+		like(trimmed("$output\n$errors\n"), qr/$pattern/, "$name prints what it says");
 	}
 }
 
