@@ -1,7 +1,8 @@
 -- A pipeline's job in pg_cron.  It is the owner's, so pg_cron's own rights apply.
 
 CREATE FUNCTION flow.refuse_cron(problem text, hint text) RETURNS void
-    RETURN flow.fail('scheduling needs pg_cron, which is ' || problem, hint, 'object_not_in_prerequisite_state');
+    RETURN flow.fail('scheduling needs pg_cron, which is ' || problem, hint,
+                     'object_not_in_prerequisite_state');
 
 CREATE FUNCTION flow.cron_database() RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -29,7 +30,8 @@ BEGIN
             PERFORM %s;
         END$sql$, CASE
         WHEN p.schedule IS NULL
-            THEN format('cron.unschedule(jobid) FROM cron.job WHERE jobname = %L AND username = current_user', job)
+            THEN format('cron.unschedule(jobid) FROM cron.job '
+                        'WHERE jobname = %L AND username = current_user', job)
         WHEN flow.cron_database() = current_database()
             THEN format('cron.schedule(%L, %L, %L)', job, p.schedule, command)
         ELSE format('cron.schedule_in_database(%L, %L, %L, %L)', job, p.schedule, command, current_database())

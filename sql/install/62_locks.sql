@@ -68,5 +68,6 @@ BEGIN
     SELECT DISTINCT format('a row of %s', t.relation), l.pid
     FROM flow.tables_of(part) t JOIN pg_locks l ON l.relation = t.relation
     JOIN pg_database d ON d.oid = l.database AND d.datname = current_database()
-    WHERE t.is_written AND l.mode IN ('RowShareLock', 'RowExclusiveLock') AND coalesce(l.pid, 0) <> ALL (workers);
+    WHERE t.is_written AND l.mode IN ('RowShareLock', 'RowExclusiveLock')
+      AND coalesce(l.pid, 0) <> ALL (workers);
 END $$;

@@ -74,7 +74,8 @@ BEGIN
         RETURN NEXT flow.awaits(format('its schedule, %s', p.schedule),
                                 'If it is overdue, see cron.job_run_details.');
     ELSIF p.state IN ('unknown', 'stopped', 'pausing', 'paused') THEN
-        RETURN NEXT flow.awaits('the pipeline to be started', format('Call flow.start_pipeline(%L).', p.name));
+        RETURN NEXT flow.awaits('the pipeline to be started',
+                                format('Call flow.start_pipeline(%L).', p.name));
     ELSIF p.state <> 'completed' AND flow.worker_pid(p.owner, p.id, p.workers, 0) IS NULL THEN
         RETURN NEXT flow.awaits('a worker', CASE
             WHEN pg_is_in_recovery() THEN 'A standby runs no pipelines. Ask the primary.'
@@ -144,7 +145,8 @@ DECLARE
 BEGIN
     FOR timers IN SELECT * FROM flow.part
                   WHERE pipeline = computation.pipeline AND kind = 'timers' AND plan ?| '{on_timer, layout}'
-                    AND plan ->> 'computation' = computation.name AND (plan ->> 'clock' = 'event_time') = by_event
+                    AND plan ->> 'computation' = computation.name
+                    AND (plan ->> 'clock' = 'event_time') = by_event
     LOOP
         EXECUTE format('SELECT least($1, min(at) + $2) FROM (SELECT * FROM %s ORDER BY due LIMIT 1000) t, '
                        'unnest(trigger_times) at', flow.timers_name(timers.id))
@@ -220,7 +222,8 @@ BEGIN
     ELSIF reader.plan -> 'inputs' = '[]' THEN
         RETURN NEXT flow.awaits('its next visit', 'Wait: it wakes by itself.');
     ELSIF flow.has_unread(reader.id)
-          OR (reader.plan -> 'in_order' = 'false' AND EXISTS (SELECT FROM flow.job WHERE part = reader.id AND held > 0))
+          OR (reader.plan -> 'in_order' = 'false'
+              AND EXISTS (SELECT FROM flow.job WHERE part = reader.id AND held > 0))
     THEN
         RETURN QUERY SELECT * FROM flow.backlog_holds(p, reader);
     ELSE
@@ -238,7 +241,8 @@ BEGIN
     SELECT h.*
     FROM (SELECT input, sum(late)::bigint AS late, statement_timestamp() - max(late_at) AS ago
           FROM flow.tally WHERE part = reader.id AND late > 0 GROUP BY input) n,
-         flow.remark(format('%s of "%s" came late, the last %s ago, and %s.', flow.show_count(n.late, 'message'),
+         flow.remark(format('%s of "%s" came late, the last %s ago, and %s.',
+                            flow.show_count(n.late, 'message'),
                             n.input, flow.show_span(greatest(n.ago, '0')),
                             CASE WHEN reader.plan ? 'window' OR reader.plan -> 'in_order' = 'true'
                                  THEN 'went to the dead letters' ELSE 'reached the handler all the same' END),
@@ -285,9 +289,11 @@ DECLARE
                                WHERE name = pipeline_name AND flow.may_see(caller, owner));
     reader flow.part := flow.find_part(p.id, 'computation', computation);
 BEGIN
-    IF p.id IS NULL OR reader.plan ? 'host' OR (SELECT bool_and(done) FROM flow.job WHERE part = reader.id) THEN
+    IF p.id IS NULL OR reader.plan ? 'host'
+       OR (SELECT bool_and(done) FROM flow.job WHERE part = reader.id) THEN
         RETURN NULL;
     END IF;
-    RETURN coalesce((SELECT waiting_for FROM flow.pipeline_holds(p, false) WHERE waiting_for IS NOT NULL LIMIT 1),
+    RETURN coalesce((SELECT waiting_for FROM flow.pipeline_holds(p, false)
+                     WHERE waiting_for IS NOT NULL LIMIT 1),
                     (SELECT waiting_for FROM flow.reader_holds(p, false, reader) LIMIT 1));
 END $$;

@@ -19,7 +19,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (SELECT ('pipeline', p.name, format('pipeline "%s"', p.name),
                     concat_ws(', ', p.state, flow.show_count(p.workers, 'worker'),
-                              flow.show_backlog(v.backlog, v.lag), pg_size_pretty(v.disk_bytes) || ' on disk'),
+                              flow.show_backlog(v.backlog, v.lag),
+                              pg_size_pretty(v.disk_bytes) || ' on disk'),
                     ARRAY(SELECT h FROM flow.pipeline_holds(p, is_managed) h))::flow.node
             FROM flow.pipelines v WHERE v.pipeline = p.name);
 END $$;
@@ -32,7 +33,8 @@ BEGIN
            concat_ws(', ', coalesce('from ' || (s.value ->> 'from_table'), 'from a query'),
                      flow.show_count(coalesce(l.messages, 0), 'row'),
                      flow.show_count(nullif(l.duplicates, 0), 'duplicate'),
-                     CASE WHEN l.ended THEN 'ended' WHEN l.plan ? 'event_time' THEN flow.show_watermark(l.watermark) END),
+                     CASE WHEN l.ended THEN 'ended'
+                          WHEN l.plan ? 'event_time' THEN flow.show_watermark(l.watermark) END),
            ARRAY(SELECT h FROM flow.source_holds(p, flow.find_part(p.id, 'source', s.key)) h)
     FROM jsonb_each(p.spec -> 'sources') s
     LEFT JOIN flow.log_status l ON (l.pipeline, l.kind, l.name) = (p.id, 'source', s.key)
@@ -46,14 +48,17 @@ BEGIN
     SELECT n.*, ARRAY(SELECT h FROM flow.reader_holds(p, is_managed, t) h
                       UNION ALL SELECT h FROM flow.reader_remarks(p, is_managed, t) h)
     FROM (SELECT 'computation', c.computation,
-                 format('%s "%s"', CASE c.mode WHEN 'window' THEN c.mode ELSE 'computation' END, c.computation),
-                 concat_ws(', ', c.messages_in || ' in', c.messages_out || ' out', nullif(c.skipped, 0) || ' skipped',
+                 format('%s "%s"', CASE c.mode WHEN 'window' THEN c.mode ELSE 'computation' END,
+                        c.computation),
+                 concat_ws(', ', c.messages_in || ' in', c.messages_out || ' out',
+                           nullif(c.skipped, 0) || ' skipped',
                            flow.show_count(nullif(c.timers_fired, 0), 'timer') || ' fired',
                            CASE WHEN c.partitions = 0 THEN 'fused'
                                 ELSE flow.show_count(c.partitions, 'partition') END)
           FROM flow.computations c WHERE c.pipeline = p.name
           UNION ALL
-          SELECT 'sink', key, format('sink "%s"', key), format('%s, table %s', value ->> 'mode', value ->> 'to_table')
+          SELECT 'sink', key, format('sink "%s"', key),
+                 format('%s, table %s', value ->> 'mode', value ->> 'to_table')
           FROM jsonb_each(p.spec -> 'sinks')) n (kind, name, title, figures),
          flow.find_part(p.id, n.kind, n.name) t
     ORDER BY n.kind, n.name;
@@ -72,7 +77,8 @@ BEGIN
                                WHERE part = writer.id AND output = stream));
     END IF;
     RETURN (SELECT concat_ws(', ', flow.show_rate((SELECT sum(flow.rate(rate, rate_at)) FROM flow.tally
-                                                   WHERE part = reader.id AND input = stream AND output = '')),
+                                                   WHERE part = reader.id AND input = stream
+                                                     AND output = '')),
                              flow.show_backlog(b.messages, flow.age(b.oldest)))
             FROM flow.quick_backlog(c.log, c.read_to) b);
 END $$;
@@ -83,7 +89,8 @@ BEGIN
     RETURN QUERY
     WITH node AS (SELECT kind, name, ordinality::int AS place FROM unnest(nodes) WITH ORDINALITY)
     SELECT e.stream, w.place, r.place,
-           flow.edge_figures(p, e.stream, flow.find_part(p.id, w.kind, w.name), flow.find_part(p.id, r.kind, r.name))
+           flow.edge_figures(p, e.stream, flow.find_part(p.id, w.kind, w.name),
+                             flow.find_part(p.id, r.kind, r.name))
     FROM (SELECT key, 'computation', jsonb_array_elements_text(value) FROM jsonb_each(p.spec -> 'readers')
           UNION ALL
           SELECT value ->> 'stream', 'sink', key FROM jsonb_each(p.spec -> 'sinks')) e (stream, kind, name)

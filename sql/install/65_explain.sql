@@ -58,7 +58,8 @@ BEGIN
     RETURN format('"%s"', array_to_string(ARRAY(
         SELECT (SELECT string_agg(coalesce(m[1], format('#%s;', ascii(m[2]))), '' ORDER BY place)
                 FROM regexp_matches(flow.one_line(line), '([a-zA-Z0-9 ,./-]|[^\x01-\x7f]|'
-                                    '(?<=[a-zA-Z0-9])_(?=[a-zA-Z0-9]))|(.)', 'g') WITH ORDINALITY r (m, place))
+                                    '(?<=[a-zA-Z0-9])_(?=[a-zA-Z0-9]))|(.)', 'g')
+                     WITH ORDINALITY r (m, place))
         FROM unnest(lines) line), '<br>'));
 END $$;
 
@@ -82,10 +83,12 @@ RETURNS TABLE (place bigint, kind text, lines text[], is_troubled boolean) LANGU
 BEGIN
     RETURN QUERY
     SELECT n.ordinality, n.kind,
-           replace(n.title, '"' || n.name || '"', n.name) || ARRAY(SELECT flow.wrap(n.figures, ', ')) || t.lines,
+           replace(n.title, '"' || n.name || '"', n.name) || ARRAY(SELECT flow.wrap(n.figures, ', '))
+               || t.lines,
            t.lines <> '{}'
     FROM unnest(nodes) WITH ORDINALITY n,
-         LATERAL (SELECT ARRAY(SELECT flow.wrap('! ' || h.reason, ' ') FROM unnest(n.holds) h WHERE h.is_trouble)) t (lines)
+         LATERAL (SELECT ARRAY(SELECT flow.wrap('! ' || h.reason, ' ') FROM unnest(n.holds) h
+                               WHERE h.is_trouble)) t (lines)
     WHERE n.kind <> 'pipeline' OR t.lines <> '{}';
 END $$;
 
@@ -96,7 +99,8 @@ BEGIN
         RETURN array_to_string(
             ARRAY['flowchart TD', '    %%{init: {"flowchart": {"wrappingWidth": 400}}}%%',
                   '    classDef troubled fill:#fdd,stroke:#c00,stroke-width:2px,color:#000']
-            || ARRAY(SELECT format(CASE WHEN kind IN ('source', 'sink') THEN '    n%s[(%s)]%s' ELSE '    n%s(%s)%s' END,
+            || ARRAY(SELECT format(CASE WHEN kind IN ('source', 'sink') THEN '    n%s[(%s)]%s'
+                                        ELSE '    n%s(%s)%s' END,
                                    place, flow.mermaid_label(VARIADIC lines),
                                    CASE WHEN is_troubled THEN ':::troubled' END)
                      FROM flow.boxes_of(s.nodes))
@@ -105,11 +109,13 @@ BEGIN
     END IF;
     RETURN array_to_string(
         ARRAY['digraph flow {',
-              '    node [shape=box, style="rounded,filled", fillcolor="#eef3fb", fontname=Helvetica, fontsize=11];',
+              '    node [shape=box, style="rounded,filled", fillcolor="#eef3fb"];',
+              '    node [fontname=Helvetica, fontsize=11];',
               '    edge [fontname=Helvetica, fontsize=10];']
         || ARRAY(SELECT format('    n%s [label=%s%s%s];', place, flow.dot_label(VARIADIC lines),
                                CASE WHEN kind IN ('source', 'sink') THEN ', shape=cylinder, margin=0.18' END,
-                               CASE WHEN is_troubled THEN ', fillcolor="#ffdddd", color="#cc0000", penwidth=2' END)
+                               CASE WHEN is_troubled
+                                    THEN ', fillcolor="#ffdddd", color="#cc0000", penwidth=2' END)
                  FROM flow.boxes_of(s.nodes))
         || ARRAY(SELECT format('    n%s -> n%s [label=%s];', writer, reader,
                                flow.dot_label(' ' || stream, ' ' || figures))

@@ -1,12 +1,12 @@
 -- What the views work out.  These read logs and timers with the reader's rights; see flow.let_read().
 
+CREATE FUNCTION flow.age(oldest timestamptz) RETURNS interval STABLE
+    RETURN CASE WHEN isfinite(oldest) THEN greatest(statement_timestamp() - oldest, '0') ELSE '0' END;
+
 -- Reads a FlowRate.
 CREATE FUNCTION flow.rate(rate float8, at timestamptz) RETURNS numeric STABLE
     RETURN CASE WHEN at < statement_timestamp() - interval '5 min' THEN 0
-                ELSE round((rate * exp(least(date_part('epoch', at - statement_timestamp()), 0) / 5))::numeric, 1) END;
-
-CREATE FUNCTION flow.age(oldest timestamptz) RETURNS interval STABLE
-    RETURN CASE WHEN isfinite(oldest) THEN greatest(statement_timestamp() - oldest, '0') ELSE '0' END;
+                ELSE round((rate * exp(date_part('epoch', flow.age(at)) / -5))::numeric, 1) END;
 
 -- The rows in a source's inbox and in its log from a position on, and when the first arrived.
 -- "most" limits how many chunks of each it looks at.
@@ -21,7 +21,8 @@ BEGIN
              WHERE "#rows" > 0 AND "#position" < 0 ORDER BY "#position" DESC LIMIT $2)
             UNION ALL
             (SELECT least("#rows", "#position" + "#rows" - $1),
-                    coalesce(CASE WHEN "#position" <= $1 THEN "#arrivals"[$1 - "#position" + 1] END, "#arrival")
+                    coalesce(CASE WHEN "#position" <= $1 THEN "#arrivals"[$1 - "#position" + 1] END,
+                             "#arrival")
              FROM flow.log_%1$s
              WHERE "#rows" > 0 AND "#position" + "#rows" > $1 AND "#position" < 1::bigint << 61
                AND "#position" >= (SELECT coalesce(max("#position"), 0) FROM flow.log_%1$s
@@ -42,10 +43,11 @@ DECLARE
 BEGIN
     SELECT * INTO messages, oldest, chunks FROM flow.backlog(source, read_to, most);
     IF chunks >= most THEN
-        share := least(500.0 * current_setting('block_size')::int / pg_relation_size('flow.log_' || source), 1);
-        EXECUTE format('SELECT greatest($1, sum("#rows") / $2) FROM flow.log_%s TABLESAMPLE SYSTEM (100 * $2) '
-                       'REPEATABLE (0) WHERE "#position" NOT BETWEEN 0 AND $3 - 1 AND "#position" < 1::bigint << 61',
-                       source)
+        share := least(500.0 * current_setting('block_size')::int
+                       / pg_relation_size('flow.log_' || source), 1);
+        EXECUTE format($sql$
+            SELECT greatest($1, sum("#rows") / $2) FROM flow.log_%s TABLESAMPLE SYSTEM (100 * $2) REPEATABLE (0)
+            WHERE "#position" NOT BETWEEN 0 AND $3 - 1 AND "#position" < 1::bigint << 61$sql$, source)
         INTO messages USING messages, share, read_to;
     END IF;
 END $$;
@@ -93,7 +95,8 @@ LANGUAGE plpgsql IMMUTABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY SELECT * FROM jsonb_each(pipeline_spec -> 'computations')
                  UNION ALL SELECT * FROM jsonb_each(pipeline_spec -> 'sources') WHERE value ? 'on_message'
-                 UNION ALL SELECT key, value || '{"mode": "window"}' FROM jsonb_each(pipeline_spec -> 'windows');
+                 UNION ALL SELECT key, value || '{"mode": "window"}'
+                 FROM jsonb_each(pipeline_spec -> 'windows');
 END $$;
 
 CREATE FUNCTION flow.outputs_of(plan jsonb) RETURNS SETOF text

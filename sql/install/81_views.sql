@@ -28,8 +28,10 @@ SELECT p.name AS pipeline, l.name AS source, b.phase, b.rows, round(b.share::num
        date_trunc('second', b.seconds_left * interval '1 s') AS time_left
 FROM flow.visible p JOIN flow.log_status l ON l.pipeline = p.id AND l.kind = 'source',
 LATERAL (
-    SELECT CASE WHEN s.began IS NULL THEN 'waiting' ELSE 'reading' END AS phase, coalesce(s.rows, 0) AS rows, share,
-           date_part('epoch', statement_timestamp() - s.began) * (1 - share) / nullif(share, 0) AS seconds_left
+    SELECT CASE WHEN s.began IS NULL THEN 'waiting' ELSE 'reading' END AS phase,
+           coalesce(s.rows, 0) AS rows, share,
+           date_part('epoch', statement_timestamp() - s.began) * (1 - share) / nullif(share, 0)
+               AS seconds_left
     FROM flow.scan_progress(CASE WHEN p.state = 'working' THEN l.id END) s (began, rows, estimate),
          least(coalesce(s.estimate, 0), 0.99) share
     WHERE NOT l.opened AND (l.plan -> 'backfill')::boolean AND p.state <> 'unknown'
@@ -37,9 +39,11 @@ LATERAL (
     (SELECT 'delivering', l.backfill_rows - r.rest, 1 - r.rest::float8 / l.backfill_rows,
             r.rest / (SELECT nullif(sum(flow.rate(rate, rate_at)), 0) FROM flow.tally
                       WHERE part = r.part AND input = l.name AND output = '')
-     FROM (SELECT part, least(avg(greatest(l.backfill_end - c.position, 0)) + sum(j.held), l.backfill_rows)::bigint
+     FROM (SELECT part, least(avg(greatest(l.backfill_end - c.position, 0)) + sum(j.held),
+                              l.backfill_rows)::bigint
            FROM flow.cursor c JOIN flow.job j USING (part, partition) WHERE c.log = l.id GROUP BY part
-           HAVING bool_or(c.position < l.backfill_end OR (c.releasing AND c.position <= l.backfill_end))) r (part, rest)
+           HAVING bool_or(c.position < l.backfill_end
+                          OR (c.releasing AND c.position <= l.backfill_end))) r (part, rest)
      WHERE l.backfill_rows > 0 ORDER BY r.rest DESC LIMIT 1)
 ) b;
 
@@ -53,8 +57,10 @@ CROSS JOIN LATERAL (
     SELECT l.name AS stream, l.watermark AS event_watermark, l.arrival AS system_watermark, l.messages,
            (SELECT coalesce(max(bytes), 0)::bigint
             FROM (SELECT sum(n.bytes) FROM flow.feeds f JOIN flow.tally n USING (part)
-                  WHERE f.log = l.id AND n.input = l.name AND n.output = '' GROUP BY part) r (bytes)) AS bytes,
-           flow.rate(l.rate, l.rate_at), l.id AS log, CASE WHEN l.has_readers THEN l.read_to ELSE 0 END AS read_to
+                  WHERE f.log = l.id AND n.input = l.name AND n.output = ''
+                  GROUP BY part) r (bytes)) AS bytes,
+           flow.rate(l.rate, l.rate_at), l.id AS log,
+           CASE WHEN l.has_readers THEN l.read_to ELSE 0 END AS read_to
     FROM flow.log_status l WHERE l.pipeline = p.id AND l.kind = 'source'
     UNION ALL
     SELECT stream, coalesce(l.watermark, j.watermark), coalesce(l.arrival, j.system), n.messages, n.bytes,
@@ -131,7 +137,8 @@ LEFT JOIN LATERAL (
            coalesce(sum(late), 0)::bigint AS late_messages,
            coalesce(sum(skipped), 0)::bigint AS skipped,
            coalesce(sum(dead_letters), 0)::bigint AS dead_letters,
-           coalesce(sum(flow.rate(rate, rate_at)) FILTER (WHERE output = '' AND kind = 'message'), 0) AS rate_in,
+           coalesce(sum(flow.rate(rate, rate_at)) FILTER (WHERE output = '' AND kind = 'message'), 0)
+               AS rate_in,
            coalesce(sum(flow.rate(rate, rate_at)) FILTER (WHERE output <> ''), 0) AS rate_out
     FROM flow.tally WHERE part = t.id
 ) n ON true

@@ -20,7 +20,8 @@ FROM flow.sources;
 CREATE VIEW flow.computation_metrics WITH (security_invoker) AS
 SELECT pipeline, computation, messages_in AS messages_in_total, messages_out AS messages_out_total,
        late_messages AS late_messages_total, dead_letters AS dead_letters_total,
-       timers_fired AS timers_fired_total, backlog AS backlog_messages, date_part('epoch', lag) AS lag_seconds,
+       timers_fired AS timers_fired_total, backlog AS backlog_messages,
+       date_part('epoch', lag) AS lag_seconds,
        flow.unix_time(watermark) AS watermark_timestamp_seconds, epochs AS epochs_total,
        date_part('epoch', read_time) AS read_seconds_total,
        date_part('epoch', process_time) AS process_seconds_total,
@@ -32,7 +33,8 @@ FROM flow.computations;
 GRANT SELECT ON flow.pipeline_metrics, flow.source_metrics, flow.computation_metrics TO PUBLIC;
 
 COMMENT ON COLUMN flow.pipeline_metrics.working IS '1 if its state is working, else 0.';
-COMMENT ON COLUMN flow.pipeline_metrics.backlog_messages IS 'Messages that are captured and not yet delivered.';
+COMMENT ON COLUMN flow.pipeline_metrics.backlog_messages
+    IS 'Messages that are captured and not yet delivered.';
 COMMENT ON COLUMN flow.pipeline_metrics.lag_seconds IS 'Age of its oldest unread message.';
 COMMENT ON COLUMN flow.pipeline_metrics.errors IS 'Partitions that are stuck on an error.';
 COMMENT ON COLUMN flow.pipeline_metrics.dead_letters IS 'Dead letters that are neither redriven nor deleted.';
@@ -52,8 +54,10 @@ COMMENT ON COLUMN flow.computation_metrics.lag_seconds IS 'Age of its oldest unr
 COMMENT ON COLUMN flow.computation_metrics.watermark_timestamp_seconds IS 'Its watermark, as Unix time.';
 COMMENT ON COLUMN flow.computation_metrics.epochs_total IS 'Epochs committed.';
 COMMENT ON COLUMN flow.computation_metrics.read_seconds_total IS 'Time spent reading logs.';
-COMMENT ON COLUMN flow.computation_metrics.process_seconds_total IS 'Time spent in handlers and loading states.';
-COMMENT ON COLUMN flow.computation_metrics.write_seconds_total IS 'Time spent writing states, timers and outputs.';
+COMMENT ON COLUMN flow.computation_metrics.process_seconds_total
+    IS 'Time spent in handlers and loading states.';
+COMMENT ON COLUMN flow.computation_metrics.write_seconds_total
+    IS 'Time spent writing states, timers and outputs.';
 COMMENT ON COLUMN flow.computation_metrics.commit_seconds_total IS 'Time spent committing.';
 COMMENT ON COLUMN flow.computation_metrics.cache_lookups_total IS 'Keys looked up in its cache.';
 COMMENT ON COLUMN flow.computation_metrics.cache_misses_total IS 'Lookups that went to the tables.';
@@ -66,7 +70,8 @@ BEGIN ATOMIC
         UNION ALL SELECT 'computation', to_jsonb(m) FROM flow.computation_metrics m
     ), family AS (
         SELECT a.attrelid, a.attnum, name, col_description(a.attrelid, a.attnum) AS help,
-               string_agg(format(E'%s{%s} %s\n', name, labels, figures -> a.attname), '' ORDER BY labels) AS samples
+               string_agg(format(E'%s{%s} %s\n', name, labels, figures -> a.attname), '' ORDER BY labels)
+                   AS samples
         FROM subject
         JOIN pg_attribute a ON a.attrelid = format('flow.%s_metrics', kind)::regclass,
         format('flow_%s_%s', kind, a.attname) name,

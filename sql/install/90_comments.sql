@@ -89,9 +89,9 @@ BEGIN
     FOR function IN
         SELECT oid FROM pg_proc
         WHERE pronamespace = 'flow'::regnamespace AND proname IN (
-            'age', 'ask', 'backlog', 'capture', 'computations_of', 'deviation_of', 'invoke', 'invoke_for_result',
-            'outputs_of', 'part_size', 'quick_backlog', 'rate', 'require_reader', 'root_of', 'scan_progress',
-            'stored_timers', 'table_size', 'unix_time', 'variance_of', 'worker_pid')
+            'age', 'ask', 'backlog', 'capture', 'computations_of', 'deviation_of', 'invoke',
+            'invoke_for_result', 'outputs_of', 'part_size', 'quick_backlog', 'rate', 'require_reader',
+            'root_of', 'scan_progress', 'stored_timers', 'table_size', 'unix_time', 'variance_of', 'worker_pid')
     LOOP
         EXECUTE format('COMMENT ON FUNCTION %s IS %L', function, 'Internal to flow');
     END LOOP;
