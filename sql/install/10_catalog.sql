@@ -94,6 +94,7 @@ CREATE TABLE flow.job (
     await_event timestamptz NOT NULL DEFAULT 'infinity',
     await_clock timestamptz NOT NULL DEFAULT 'infinity',
     held bigint NOT NULL DEFAULT 0,
+    throttled boolean NOT NULL DEFAULT false,
     done boolean NOT NULL DEFAULT false,
     -- The sums of its epochs' FlowEffort.
     read_time bigint NOT NULL DEFAULT 0,
@@ -301,6 +302,7 @@ JOIN flow.part p USING (id),
 LATERAL (
     SELECT count(*) > 0 AS has_readers,
            coalesce(min(c.position), l.position) AS read_to,
+           coalesce(min(c.position), 0) AS unread_from,
            coalesce(sum(j.held), 0) > 0 AS has_held
     FROM flow.cursor c JOIN flow.job j USING (part, partition)
     WHERE c.log = l.id

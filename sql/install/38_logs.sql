@@ -131,7 +131,7 @@ CREATE FUNCTION flow.has_unread_rows(source int) RETURNS boolean LANGUAGE plpgsq
 BEGIN
     PERFORM flow.close_inbox(source);
     RETURN (SELECT s.has_held
-                   OR (flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END)).messages > 0
+                   OR (flow.backlog(s.id, s.unread_from)).messages > 0
             FROM flow.log_status s WHERE s.id = source);
 END $$;
 

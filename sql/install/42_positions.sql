@@ -210,9 +210,9 @@ BEGIN
 
     EXECUTE format('SELECT "#position",'
                    ' "#position" + (SELECT count(*) FROM unnest("#arrivals") a WHERE a < $1) '
-                   'FROM %s WHERE "#position" >= 0 AND "#rows" > 0 AND "#arrival" >= $1 ORDER BY 1 LIMIT 1',
-                   flow.log_name(l.id))
-        INTO chunk, start USING since;
+                   'FROM %s WHERE "#position" BETWEEN 0 AND $2 AND "#rows" > 0 AND "#arrival" >= $1 '
+                   'ORDER BY 1 LIMIT 1', flow.log_name(l.id))
+        INTO chunk, start USING since, l.position;
     IF chunk IS NULL THEN
         RETURN;
     ELSIF start > l.read_to THEN

@@ -48,9 +48,7 @@ BEGIN
         PERFORM flow.check_can_connect(p.name, heir);
     END IF;
     PERFORM flow.lock_pipeline(p.id);
-    PERFORM flow.set_schedule(p, NULL);
     UPDATE flow.pipeline SET owner = heir WHERE id = p.id;
-    PERFORM flow.set_schedule(s, p.schedule) FROM flow.pipeline_status s WHERE id = p.id;
     EXECUTE format('DROP TYPE %1$s; CREATE TYPE %1$s AS ENUM ()', flow.marker_name(p.id));
     PERFORM flow.mark_owner(p.id, heir);
 

@@ -23,7 +23,7 @@ DECLARE
     s flow.log_status;
 BEGIN
     SELECT * INTO s FROM flow.log_status WHERE id = source_id;
-    IF s.has_held OR (flow.backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END)).messages
+    IF s.has_held OR (flow.backlog(s.id, s.unread_from)).messages
                      > (flow.backlog(s.id, s.position)).messages THEN
         RETURN;
     END IF;

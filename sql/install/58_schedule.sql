@@ -65,42 +65,44 @@ EXCEPTION
 END $$;
 
 -- A job that is left behind does nothing, so it does not stand in the way of a drop.
-CREATE FUNCTION flow.sync_schedule(p flow.pipeline) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION flow.remove_cron_job(p flow.pipeline) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF p.schedule IS NOT NULL THEN
-        PERFORM flow.tell_cron(p);
-        RETURN;
+    p.schedule := NULL;
+    PERFORM flow.tell_cron(p);
+EXCEPTION WHEN OTHERS THEN
+    RAISE WARNING 'could not remove the pg_cron job of pipeline "%": %', p.name, SQLERRM
+        USING HINT = 'It does nothing now. Remove it with cron.unschedule().';
+END $$;
+
+-- An heir's job is made before the old one goes, as only that can fail.
+CREATE FUNCTION flow.apply_schedule() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
+BEGIN
+    IF NEW.schedule IS NOT NULL THEN
+        PERFORM flow.tell_cron(NEW);
     END IF;
-    BEGIN
-        PERFORM flow.tell_cron(p);
-    EXCEPTION WHEN OTHERS THEN
-        RAISE WARNING 'could not remove the pg_cron job of pipeline "%": %', p.name, SQLERRM
-            USING HINT = 'It does nothing now. Remove it with cron.unschedule().';
-    END;
+    IF OLD.schedule IS NOT NULL AND (NEW.schedule IS NULL OR NEW.owner <> OLD.owner) THEN
+        PERFORM flow.remove_cron_job(OLD);
+    END IF;
+    RETURN NULL;
 END $$;
 
 CREATE FUNCTION flow.cron_is_here() RETURNS boolean STABLE
     RETURN coalesce(current_setting('cron.database_name', true) = current_database(), true);
 
-CREATE FUNCTION flow.set_schedule(p flow.pipeline_status, cron text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    stored flow.pipeline;
-BEGIN
-    UPDATE flow.pipeline SET schedule = cron WHERE id = p.id AND coalesce(schedule, cron) IS NOT NULL
-    RETURNING * INTO stored;
-    PERFORM flow.sync_schedule(stored) WHERE FOUND AND flow.cron_is_here();
-END $$;
+CREATE TRIGGER schedule_here AFTER UPDATE OF schedule, owner ON flow.pipeline
+    FOR EACH ROW WHEN (flow.cron_is_here()) EXECUTE FUNCTION flow.apply_schedule();
 
 -- What is done in another database cannot be rolled back, so it waits for the commit.
-CREATE FUNCTION flow.apply_schedule() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
-BEGIN
-    PERFORM flow.sync_schedule(NEW) WHERE NOT flow.cron_is_here();
-    RETURN NULL;
-END $$;
+CREATE CONSTRAINT TRIGGER schedule_elsewhere AFTER UPDATE OF schedule, owner ON flow.pipeline
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+    WHEN (coalesce(OLD.schedule, NEW.schedule) IS NOT NULL AND NOT flow.cron_is_here())
+    EXECUTE FUNCTION flow.apply_schedule();
+ALTER TABLE flow.pipeline ENABLE ALWAYS TRIGGER schedule_here, ENABLE ALWAYS TRIGGER schedule_elsewhere;
 
-CREATE CONSTRAINT TRIGGER apply_schedule AFTER UPDATE OF schedule ON flow.pipeline
-    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION flow.apply_schedule();
-ALTER TABLE flow.pipeline ENABLE ALWAYS TRIGGER apply_schedule;
+CREATE FUNCTION flow.set_schedule(p flow.pipeline_status, cron text) RETURNS void
+BEGIN ATOMIC
+    UPDATE flow.pipeline SET schedule = cron WHERE id = (p).id;
+END;
 
 CREATE FUNCTION flow.add_schedule(p flow.pipeline_status, cron text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

@@ -28,13 +28,20 @@ END $$;
 CREATE FUNCTION flow.show_count(count bigint, noun text) RETURNS text STABLE
     RETURN count::text || ' ' || noun || CASE count WHEN 1 THEN '' ELSE 's' END;
 
+CREATE FUNCTION flow.show_when(at timestamptz, said timestamptz) RETURNS text STABLE
+    RETURN CASE at WHEN said THEN 'then' ELSE 'at ' || at::text END;
+
 CREATE FUNCTION flow.shorten(words text) RETURNS text IMMUTABLE
     RETURN CASE WHEN length(words) > 200 THEN left(words, 200) || '...' ELSE words END;
 
-CREATE FUNCTION flow.has_unread(reader int) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Has it messages to read, or held messages or timers whose time has come?
+CREATE FUNCTION flow.has_work(reader int) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM (SELECT log, min(position) FROM flow.cursor WHERE part = reader GROUP BY log) c
-                   WHERE (flow.backlog(log, min, 1)).messages > 0);
+    RETURN EXISTS (SELECT FROM flow.job j JOIN flow.cursor c USING (part, partition)
+                   JOIN flow.log l ON l.id = c.log
+                   WHERE j.part = reader GROUP BY j.part, j.partition
+                   HAVING j.throttled OR bool_or(c.position < l.position) OR j.await_clock <= min(l.arrival)
+                       OR nullif(j.await_event, 'infinity') <= min(l.watermark) FILTER (WHERE NOT l.idle));
 END $$;
 
 CREATE FUNCTION flow.lock_hold(b flow.blocker) RETURNS flow.hold LANGUAGE plpgsql AS $$
@@ -58,7 +65,7 @@ BEGIN
            concat('Has failed ', flow.show_count(f.attempts, 'time'), CASE WHEN is_managed
                THEN concat(' on ' || flow.shorten(f.message::text), ': ', flow.shorten(f.error))
                ELSE ' with SQLSTATE ' || f.sqlstate END),
-           CASE WHEN is_managed AND f.hint IS NOT NULL THEN f.hint
+           CASE WHEN is_managed AND f.hint !~ '^Set the message aside' THEN f.hint
                 WHEN f.transient OR f.message_id IS NULL
                     THEN 'Mend the cause, which flow.errors has in full. It is tried again by itself.'
                 ELSE format('Mend the cause, or set the message aside with flow.skip_message(%L, %L).',
@@ -108,12 +115,12 @@ BEGIN
     END IF;
     RETURN QUERY
     SELECT h.* FROM flow.backfills b, flow.remark(
-        concat('Its backfill is ', b.phase, format(': %s%% done', round(b.progress * 100)),
+        concat('Its backfill is ', b.phase, ': ' || round(b.progress * 100) || '% done',
                ', about ' || flow.show_span(b.time_left) || ' left', '.'),
-        'Rows that are inserted meanwhile follow it.') h
+        'Follow it in flow.backfills. Newer rows come after it.') h
     WHERE b.pipeline = p.name AND b.source = l.name AND b.phase <> 'waiting';
 
-    IF l.watermark > slowest.watermark + (l.plan -> 'max_drift')::bigint * interval '1 us' THEN
+    IF NOT l.ended AND l.watermark > slowest.watermark + (l.plan -> 'max_drift')::bigint * interval '1 us' THEN
         RETURN NEXT flow.awaits(format('source "%s" to catch up', slowest.name), flow.time_advice(p, slowest),
                                 more => 'it takes in nothing while it is more than max_drift ahead');
     END IF;
@@ -126,19 +133,26 @@ BEGIN
 END $$;
 
 -- How a log's watermark can be made to move.
-CREATE FUNCTION flow.time_advice(p flow.pipeline_status, l flow.log_status) RETURNS text STABLE
+CREATE FUNCTION flow.time_advice(p flow.pipeline_status, l flow.log_status) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
     RETURN CASE
-        WHEN l.kind = 'stream' THEN format('See what holds computation "%s".', l.plan ->> 'host')
+        WHEN l.kind = 'stream' THEN concat(
+            format('It follows computation "%s"', l.plan ->> 'host'),
+            coalesce((SELECT format(' and source "%s". %s', s.name, flow.time_advice(p, s)) FROM flow.log_status s
+                      WHERE s.pipeline = p.id AND s.kind = 'source' AND l.plan -> 'origins' ? s.name
+                        AND NOT s.ended
+                      ORDER BY s.idle, s.watermark LIMIT 1), '.'))
         WHEN NOT l.plan ? 'event_time' THEN 'Wait: it follows the clock.'
         WHEN l.plan ? 'idle_timeout'
             THEN format('Wait: newer rows move it, and so does the clock after %s without any.',
                         flow.show_span((l.plan -> 'idle_timeout')::bigint * interval '1 us'))
         ELSE format('Only a newer row moves it. Give the source an idle_timeout, or call '
                     'flow.advance_watermark(%L, %L, ...).', p.name, l.name) END;
+END $$;
 
 -- A postponed timer is indexed under its old time, so this is the first of those that come first there.
 CREATE FUNCTION flow.next_timer(computation flow.part, by_event boolean) RETURNS timestamptz
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET lock_timeout = '10ms' AS $$
 DECLARE
     timers flow.part;
     first timestamptz;
@@ -152,6 +166,8 @@ BEGIN
                        'unnest(trigger_times) at', flow.timers_name(timers.id))
             INTO first USING first, coalesce((timers.plan -> 'delay')::bigint, 0) * interval '1 us';
     END LOOP;
+    RAISE lock_not_available;  -- as flow.quick_backlog() does
+EXCEPTION WHEN lock_not_available OR undefined_table THEN
     RETURN first;
 END $$;
 
@@ -168,46 +184,57 @@ DECLARE
 BEGIN
     SELECT min(await_event) AS event, min(await_clock) AS clock, sum(held)::bigint AS held INTO j
     FROM flow.job WHERE part = reader.id;
-    IF j.event < 'infinity' THEN
+    IF j.event < 'infinity' AND j.event > slowest.watermark THEN
         RETURN NEXT flow.awaits(format('the watermark of "%s" to reach %s', slowest.name, j.event),
             flow.time_advice(p, slowest), more => concat_ws('; ',
                 CASE WHEN slowest.watermark = '-infinity' THEN 'that has had no row yet'
-                     WHEN slowest.watermark < j.event
-                         THEN format('it is %s short', flow.show_span(j.event - slowest.watermark))
-                     ELSE 'it is there' END,
+                     ELSE format('it is %s short', flow.show_span(j.event - slowest.watermark)) END,
                 CASE WHEN isfinite(slowest.watermark) AND slowest.watermark < fastest.watermark
                      THEN format('%s behind "%s"', flow.show_span(fastest.watermark - slowest.watermark),
                                  fastest.name) END,
                 flow.show_count(nullif(j.held, 0), 'message') || ' held',
-                CASE WHEN reader.plan ? 'window' THEN 'the next window closes at '
-                     ELSE 'the next timer is at ' END || flow.next_timer(reader, true)));
+                CASE WHEN reader.plan ? 'window' THEN 'the next window closes '
+                     ELSE 'the next timer is ' END || flow.show_when(flow.next_timer(reader, true), j.event)));
     END IF;
     IF j.clock < 'infinity' THEN
-        RETURN NEXT flow.awaits(format('the clock to reach %s', j.clock), 'Wait: it wakes by itself.',
-                                more => 'the next timer is at ' || flow.next_timer(reader, false));
+        RETURN NEXT flow.awaits(format('the clock to reach %s', j.clock),
+            CASE p.state WHEN 'working' THEN 'Wait: it wakes by itself.'
+                         ELSE 'Have the pipeline working by then.' END,
+            more => 'the next timer is ' || flow.show_when(flow.next_timer(reader, false), j.clock));
     END IF;
 END $$;
 
--- Why a part with jobs does not take the messages that are there for it, if it does not.
+-- Why a part with jobs has work left.
 CREATE FUNCTION flow.backlog_holds(p flow.pipeline_status, reader flow.part) RETURNS SETOF flow.hold
 LANGUAGE plpgsql AS $$
-DECLARE
-    throttler text := coalesce(reader.plan ->> 'throttler',
-                               jsonb_path_query_first(reader.plan, '$.inputs[*].throttler') #>> '{}');
 BEGIN
     RETURN QUERY
-    SELECT h.* FROM flow.log_status s, flow.awaits(
-        format('the readers of "%s"', s.name), 'See what holds them, or raise flow.max_backlog.', true,
-        format('they are about %s messages behind', s.position - s.read_to)) h
-    WHERE s.pipeline = p.id AND s.plan ->> 'host' = reader.name
-      AND s.position - s.read_to > current_setting('flow.max_backlog')::int
-    ORDER BY s.name;
-    IF throttler IS NOT NULL THEN
-        RETURN NEXT flow.awaits(format('throttler "%s"', throttler),
-            format('Raise its rate with flow.configure(%L, ''{"rate": ...}'', %L).', p.name, throttler),
-            more => format('it lets %s through in a second',
-                           (flow.find_part(p.id, 'throttler', throttler)).plan -> 'rate'));
+    (SELECT h.* FROM flow.log_status s, flow.awaits(
+         format('the readers of "%s"', s.name), 'See what holds them, or raise flow.max_backlog.', true,
+         format('they are about %s messages behind', s.position - s.read_to)) h
+     WHERE s.pipeline = p.id AND s.plan ->> 'host' = reader.name
+       AND s.position - s.read_to > current_setting('flow.max_backlog')::int
+     ORDER BY s.name)
+    UNION ALL
+    SELECT h.* FROM flow.part t, flow.awaits(
+        format('throttler "%s"', t.name),
+        format('Raise its rate with flow.configure(%L, ''{"rate": ...}'', %L).', p.name, t.name),
+        more => format('it lets %s through in a second', t.plan -> 'rate')) h
+    WHERE t.pipeline = p.id AND t.kind = 'throttler'
+      AND (reader.plan ->> 'throttler' = t.name
+           OR jsonb_path_query_array(reader.plan, '$.inputs[*].throttler') ? t.name)
+      AND EXISTS (SELECT FROM flow.job WHERE part = reader.id AND throttled);
+    IF FOUND THEN
+        RETURN;
     END IF;
+
+    RETURN QUERY
+    SELECT h.*
+    FROM (SELECT round(100 * sum(process_time)
+                       / nullif(sum(read_time + process_time + write_time + commit_time), 0))
+          FROM flow.job WHERE part = reader.id) j (share),
+         flow.remark(concat('Is busy', ': ' || j.share || '% of its time has gone to handlers', '.'),
+                     'If its backlog grows, raise its partitions and the pipeline''s workers.') h;
 END $$;
 
 -- What a working part with jobs waits for, the nearest cause first.
@@ -221,15 +248,12 @@ BEGIN
         RETURN NEXT flow.awaits(format('the backfill of "%s"', opening), 'Follow it in flow.backfills.');
     ELSIF reader.plan -> 'inputs' = '[]' THEN
         RETURN NEXT flow.awaits('its next visit', 'Wait: it wakes by itself.');
-    ELSIF flow.has_unread(reader.id)
-          OR (reader.plan -> 'in_order' = 'false'
-              AND EXISTS (SELECT FROM flow.job WHERE part = reader.id AND held > 0))
-    THEN
+    ELSIF flow.has_work(reader.id) THEN
         RETURN QUERY SELECT * FROM flow.backlog_holds(p, reader);
     ELSE
         RETURN QUERY SELECT * FROM flow.time_holds(p, reader);
         IF NOT FOUND THEN
-            RETURN NEXT flow.awaits('messages', 'Send some: it has handled all that came.');
+            RETURN NEXT flow.awaits('messages', 'Send some, or see what holds its inputs.');
         END IF;
     END IF;
 END $$;
@@ -239,22 +263,26 @@ RETURNS SETOF flow.hold LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY
     SELECT h.*
-    FROM (SELECT input, sum(late)::bigint AS late, statement_timestamp() - max(late_at) AS ago
-          FROM flow.tally WHERE part = reader.id AND late > 0 GROUP BY input) n,
+    FROM (SELECT input, sum(late)::bigint, max(late_at) FROM flow.tally
+          WHERE part = reader.id AND late > 0 AND NOT reader.plan ? 'window' GROUP BY input
+          UNION ALL  -- a window takes a late row while it is open
+          SELECT stream, count(*), max(failed_at) FROM flow.dead_letter
+          WHERE pipeline = p.id AND computation = reader.name AND is_final AND message IS NOT NULL
+          GROUP BY stream) n (input, late, at),
          flow.remark(format('%s of "%s" came late, the last %s ago, and %s.',
-                            flow.show_count(n.late, 'message'),
-                            n.input, flow.show_span(greatest(n.ago, '0')),
+                            flow.show_count(n.late, 'message'), n.input, flow.show_span(flow.age(n.at)),
                             CASE WHEN reader.plan ? 'window' OR reader.plan -> 'in_order' = 'true'
                                  THEN 'went to the dead letters' ELSE 'reached the handler all the same' END),
                      format('Raise the source''s out_of_orderness%s.',
                             CASE WHEN reader.plan ? 'window' THEN ', or the window''s allowed_lateness' END),
-                     n.ago < '1 hour') h;
+                     flow.age(n.at) < '1 hour') h;
     RETURN QUERY
     SELECT h.*
-    FROM (SELECT count(*) FROM flow.dead_letter WHERE pipeline = p.id AND computation = reader.name) n,
+    FROM (SELECT count(*), bool_and(is_final) AS are_final FROM flow.dead_letter
+          WHERE pipeline = p.id AND computation = reader.name) n,
          flow.remark(format('Has %s.', flow.show_count(n.count, 'dead letter')),
-                     format('Read flow.dead_letters. Then delete them, or call flow.redrive(%L, %L).',
-                            p.name, reader.name), true) h
+                     format('Read flow.dead_letters. Then delete them%s.', CASE WHEN NOT n.are_final
+                            THEN format(', or call flow.redrive(%L, %L)', p.name, reader.name) END), true) h
     WHERE n.count > 0;
     RETURN QUERY
     SELECT h.* FROM flow.hot_key k, flow.remark(
@@ -262,7 +290,8 @@ BEGIN
                CASE WHEN is_managed THEN 'Key ' || flow.shorten(k.key::text) ELSE 'One key' END,
                round(k.share * 100), k.partition),
         'More partitions will not spread it. Add a column to group_by, and combine in a second stage.') h
-    WHERE k.part = reader.id AND k.share >= 0.5 AND flow.has_unread(reader.id);
+    WHERE k.part = reader.id AND k.share >= 0.5 AND flow.age(k.sampled_at) < '10 min'
+      AND flow.has_work(reader.id);
 END $$;
 
 -- Those of a computation or a sink that are not the whole pipeline's.

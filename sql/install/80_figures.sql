@@ -33,9 +33,12 @@ EXCEPTION WHEN undefined_table THEN
     messages := 0;  -- dropped since the query began
 END $$;
 
--- The same in bounded time: a backlog of very many transactions is estimated from 500 pages.
+-- The same in bounded time: a backlog of very many transactions is estimated from 500 pages, and that of
+-- a locked log is NULL.  It ends in an error to let go of its own lock.  Or DDL on the source would wait
+-- for the reader's transaction, and producers behind that.
 CREATE FUNCTION flow.quick_backlog(source int, read_to bigint, OUT messages bigint, OUT oldest timestamptz)
-LANGUAGE plpgsql STABLE STRICT COST 10 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql STABLE STRICT COST 10
+SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '10ms' AS $$
 DECLARE
     most CONSTANT int := 20000;
     chunks bigint;
@@ -50,6 +53,9 @@ BEGIN
             WHERE "#position" NOT BETWEEN 0 AND $3 - 1 AND "#position" < 1::bigint << 61$sql$, source)
         INTO messages USING messages, share, read_to;
     END IF;
+    RAISE lock_not_available;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN;
 END $$;
 
 CREATE FUNCTION flow.table_size(relation regclass) RETURNS bigint

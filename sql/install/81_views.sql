@@ -19,26 +19,28 @@ CREATE VIEW flow.sources WITH (security_barrier) AS
 SELECT p.name AS pipeline, s.name AS source, s.messages, s.future_messages, s.watermark,
        b.messages AS backlog, flow.age(b.oldest) AS lag, s.ended, s.duplicates, flow.rate(s.rate, s.rate_at)
 FROM flow.visible p JOIN flow.log_status s ON s.pipeline = p.id AND s.kind = 'source',
-     flow.quick_backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b;
+     flow.quick_backlog(s.id, s.unread_from) b;
 
 -- A backfill is read into its log in one transaction, and then delivered.  A reader may hold its rows to
 -- put them in order, and the last ones until newer rows move the watermark.
 CREATE VIEW flow.backfills WITH (security_barrier) AS
 SELECT p.name AS pipeline, l.name AS source, b.phase, b.rows, round(b.share::numeric, 3) AS progress,
-       date_trunc('second', b.seconds_left * interval '1 s') AS time_left
+       CASE WHEN p.state IN ('working', 'draining')
+            THEN date_trunc('second', b.seconds_left * interval '1 s') END AS time_left
 FROM flow.visible p JOIN flow.log_status l ON l.pipeline = p.id AND l.kind = 'source',
 LATERAL (
     SELECT CASE WHEN s.began IS NULL THEN 'waiting' ELSE 'reading' END AS phase,
            coalesce(s.rows, 0) AS rows, share,
-           date_part('epoch', statement_timestamp() - s.began) * (1 - share) / nullif(share, 0)
-               AS seconds_left
+           date_part('epoch', statement_timestamp() - s.began) * (1 - share) / share AS seconds_left
     FROM flow.scan_progress(CASE WHEN p.state = 'working' THEN l.id END) s (began, rows, estimate),
-         least(coalesce(s.estimate, 0), 0.99) share
+         nullif(least(coalesce(s.estimate, 0), 0.99), 0) share
     WHERE NOT l.opened AND (l.plan -> 'backfill')::boolean AND p.state <> 'unknown'
     UNION ALL
     (SELECT 'delivering', l.backfill_rows - r.rest, 1 - r.rest::float8 / l.backfill_rows,
-            r.rest / (SELECT nullif(sum(flow.rate(rate, rate_at)), 0) FROM flow.tally
-                      WHERE part = r.part AND input = l.name AND output = '')
+            -- The moving average began at 0.
+            r.rest * (1 - flow.rate(1000, l.scanned_at) / 1000)
+            / (SELECT nullif(sum(flow.rate(rate, rate_at)), 0) FROM flow.tally
+               WHERE part = r.part AND input = l.name AND output = '')
      FROM (SELECT part, least(avg(greatest(l.backfill_end - c.position, 0)) + sum(j.held),
                               l.backfill_rows)::bigint
            FROM flow.cursor c JOIN flow.job j USING (part, partition) WHERE c.log = l.id GROUP BY part
@@ -59,8 +61,7 @@ CROSS JOIN LATERAL (
             FROM (SELECT sum(n.bytes) FROM flow.feeds f JOIN flow.tally n USING (part)
                   WHERE f.log = l.id AND n.input = l.name AND n.output = ''
                   GROUP BY part) r (bytes)) AS bytes,
-           flow.rate(l.rate, l.rate_at), l.id AS log,
-           CASE WHEN l.has_readers THEN l.read_to ELSE 0 END AS read_to
+           flow.rate(l.rate, l.rate_at), l.id AS log, l.unread_from AS read_to
     FROM flow.log_status l WHERE l.pipeline = p.id AND l.kind = 'source'
     UNION ALL
     SELECT stream, coalesce(l.watermark, j.watermark), coalesce(l.arrival, j.system), n.messages, n.bytes,
@@ -96,7 +97,7 @@ SELECT p.name AS pipeline, p.state, p.owner, p.workers,
 FROM flow.visible p
 LEFT JOIN LATERAL (
     SELECT coalesce(sum(b.messages), 0) AS messages, min(b.oldest) AS oldest
-    FROM flow.log_status s, flow.quick_backlog(s.id, CASE WHEN s.has_readers THEN s.read_to ELSE 0 END) b
+    FROM flow.log_status s, flow.quick_backlog(s.id, s.unread_from) b
     WHERE s.pipeline = p.id
 ) unread ON true;
 

@@ -11,9 +11,9 @@
  */
 #include "postgres.h"
 
-#include "base/meter.h"
 #include "base/catalog.h"
 #include "base/expression.h"
+#include "base/meter.h"
 #include "base/plan.h"
 #include "base/role.h"
 #include "base/rows.h"

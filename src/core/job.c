@@ -190,7 +190,7 @@ end_redrive(const FlowJob *job, const FlowEpoch *epoch)
 }
 
 static FlowJobStatus
-current_status(const FlowJob *job, bool done)
+current_status(const FlowJob *job, const FlowEpoch *epoch, bool done)
 {
 	FlowJobStatus status = {
 		.watermark = job->reader->watermark,
@@ -198,6 +198,7 @@ current_status(const FlowJob *job, bool done)
 		.await_event = flow_reader_awaited(job->reader),
 		.await_clock = FLOW_TIME_MAX,
 		.held = flow_reader_held(job->reader),
+		.throttled = epoch->not_before != 0,
 		.done = done,
 	};
 
@@ -215,7 +216,7 @@ current_status(const FlowJob *job, bool done)
 static void
 store_progress(FlowJob *job, FlowEpoch *epoch, bool done)
 {
-	FlowJobStatus status = current_status(job, done);
+	FlowJobStatus status = current_status(job, epoch, done);
 	FlowEffort *effort = &job->op->effort;
 	bool new_event_wait = status.await_event != job->stored.await_event;
 	bool new_clock_wait = status.await_clock != job->stored.await_clock;
@@ -223,7 +224,8 @@ store_progress(FlowJob *job, FlowEpoch *epoch, bool done)
 	epoch->progressed = job->op->publish(job->op) || epoch->deliveries > 0 || epoch->redriving ||
 						new_event_wait || new_clock_wait ||
 						status.watermark != job->stored.watermark ||
-						status.done != job->stored.done || status.held != job->stored.held;
+						status.done != job->stored.done || status.held != job->stored.held ||
+						status.throttled != job->stored.throttled;
 	epoch->progressed |= end_redrive(job, epoch);
 	for (int i = 0; i < job->reader->ninputs; i++)
 	{
@@ -238,19 +240,19 @@ store_progress(FlowJob *job, FlowEpoch *epoch, bool done)
 
 	flow_rows_update(
 		"job_pkey", FLOW_INDEX_KEY(job->part, job->partition),
-		FLOW_CHANGES({"epoch", flow_arg_int64(++job->epoch)},
-					 {"watermark", flow_arg_time(status.watermark)},
-					 {"system", flow_arg_time(status.system)},
-					 {"await_event", flow_arg_time(status.await_event)},
-					 {"await_clock", flow_arg_time(status.await_clock)},
-					 {"held", flow_arg_int64(status.held)}, {"done", flow_arg_bool(status.done)},
-					 flow_increase("read_time", effort->read_time),
-					 flow_increase("process_time",
-								   effort->run_time - effort->read_time - effort->write_time),
-					 flow_increase("write_time", effort->write_time),
-					 flow_increase("commit_time", effort->commit_time),
-					 flow_increase("cache_lookups", effort->cache_lookups),
-					 flow_increase("cache_misses", effort->cache_misses)));
+		FLOW_CHANGES(
+			{"epoch", flow_arg_int64(++job->epoch)}, {"watermark", flow_arg_time(status.watermark)},
+			{"system", flow_arg_time(status.system)},
+			{"await_event", flow_arg_time(status.await_event)},
+			{"await_clock", flow_arg_time(status.await_clock)},
+			{"held", flow_arg_int64(status.held)}, {"throttled", flow_arg_bool(status.throttled)},
+			{"done", flow_arg_bool(status.done)}, flow_increase("read_time", effort->read_time),
+			flow_increase("process_time",
+						  effort->run_time - effort->read_time - effort->write_time),
+			flow_increase("write_time", effort->write_time),
+			flow_increase("commit_time", effort->commit_time),
+			flow_increase("cache_lookups", effort->cache_lookups),
+			flow_increase("cache_misses", effort->cache_misses)));
 	*effort = (FlowEffort){0};
 	job->stored = status;
 

@@ -22,6 +22,7 @@ typedef struct FlowJobStatus
 	TimestampTz await_event; /* the watermark that would let it go on, or FLOW_TIME_MAX */
 	TimestampTz await_clock; /* likewise for the arrival time */
 	int64 held;
+	bool throttled; /* its last epoch ended for want of a token */
 	bool done;
 } FlowJobStatus;
 

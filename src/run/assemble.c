@@ -142,6 +142,7 @@ flow_assemble_job(const FlowPipeline *pipeline, int32 id, int32 partition)
 		.await_event = flow_record_time(row, "await_event"),
 		.await_clock = flow_record_time(row, "await_clock"),
 		.held = flow_record_int64(row, "held"),
+		.throttled = flow_record_bool(row, "throttled"),
 		.done = flow_record_bool(row, "done"),
 	};
 

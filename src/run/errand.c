@@ -121,7 +121,16 @@ flow_execute_in(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 				errmsg("could not start a worker to reach another database"),
 				errhint("Raise max_worker_processes."));
-	await_errand(shm_mq_attach(queue, segment, handle));
+	PG_TRY();
+	{
+		await_errand(shm_mq_attach(queue, segment, handle));
+	}
+	PG_CATCH();
+	{
+		TerminateBackgroundWorker(handle);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
 	dsm_detach(segment);
 	PG_RETURN_VOID();
 }

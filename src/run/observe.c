@@ -10,6 +10,7 @@
 #include "base/role.h"
 #include "base/shmem.h"
 #include "base/watch.h"
+#include "catalog/pg_authid_d.h"
 #include "data/message.h"
 #include "data/pack.h"
 #include "data/render.h"
@@ -17,6 +18,7 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "store/slice.h"
+#include "utils/acl.h"
 #include "utils/fmgrprotos.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -40,12 +42,13 @@ flow_table_size(PG_FUNCTION_ARGS)
 	return size;
 }
 
-/* flow.scan_progress(source): NULL if no worker has begun to read it. */
+/* flow.scan_progress(source): NULL if no worker has begun to read it, or the caller may not know. */
 PG_FUNCTION_INFO_V1(flow_scan_progress);
 Datum
 flow_scan_progress(PG_FUNCTION_ARGS)
 {
 	FlowScanProgress latest = {0};
+	Oid owner = InvalidOid;
 	TupleDesc desc;
 
 	LWLockAcquire(flow_shared->lock, LW_SHARED);
@@ -53,11 +56,15 @@ flow_scan_progress(PG_FUNCTION_ARGS)
 	{
 		if (slot->in_use && slot->database == MyDatabaseId &&
 			slot->scan.source == PG_GETARG_INT32(0) && slot->scan.began > latest.began)
+		{
 			latest = slot->scan;
+			owner = slot->owner;
+		}
 	}
 	LWLockRelease(flow_shared->lock);
 
-	if (latest.began == 0)
+	if (latest.began == 0 ||
+		!(has_privs_of_role(GetUserId(), owner) || has_privs_of_role(GetUserId(), ROLE_PG_MONITOR)))
 		PG_RETURN_NULL();
 	get_call_result_type(fcinfo, NULL, &desc);
 	return HeapTupleGetDatum(
@@ -67,13 +74,34 @@ flow_scan_progress(PG_FUNCTION_ARGS)
 						(bool[]){false, false, false}));
 }
 
+/* A column that is newer than the rows is left out, as its default may have effects. */
+static int *
+match_stored_columns(const FlowLog *log, const FlowChunk *part, TupleDesc desc)
+{
+	const Datum *arrays = flow_chunk_arrays(log, part);
+	int *stored = flow_log_match_columns(log, desc);
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		if (stored[i] >= 0 && arrays[stored[i]] == 0)
+			stored[i] = -1;
+	}
+	return stored;
+}
+
 static Datum
-render_row(FlowBatch *batch, int row, TupleDesc desc)
+render_row(FlowBatch *batch, int row, TupleDesc desc, const int *stored)
 {
 	Datum flags = batch->columns[desc->natts].values[row];
 	Datum json =
 		JsonbPGetDatum(flow_row_to_any_jsonb(flow_batch_row_datum(batch, row, desc), desc));
 
+	for (int i = 0; i < desc->natts; i++)
+	{
+		if (stored[i] < 0)
+			json = DirectFunctionCall2(
+				jsonb_delete, json, CStringGetTextDatum(NameStr(TupleDescAttr(desc, i)->attname)));
+	}
 	if ((flags & FLOW_FLAG_CHANGE) == 0)
 		return json;
 	return DirectFunctionCall2(
@@ -94,10 +122,11 @@ put_rows(ReturnSetInfo *result, const FlowLog *log, FlowChunk *chunk, TupleDesc 
 	{
 		const FlowChunk *part = lfirst(cell);
 		const int *offsets = flow_part_offsets(part);
+		const int *stored = match_stored_columns(log, part, desc);
 		FlowBatch *batch = flow_batch_create(
 			CurrentMemoryContext, flow_desc_extend(desc, "#flags", INT2OID), part->nrows);
 
-		flow_chunk_unpack(log, part, batch, desc, flow_log_match_columns(log, desc));
+		flow_chunk_unpack(log, part, batch, desc, stored);
 		if (part->flags != 0)
 			flow_unpack(batch, desc->natts, part->flags);
 		else
@@ -105,14 +134,14 @@ put_rows(ReturnSetInfo *result, const FlowLog *log, FlowChunk *chunk, TupleDesc 
 		for (int row = 0; row < part->nrows; row++)
 		{
 			if (offsets[row] >= first)
-				rows[offsets[row]] = render_row(batch, row, desc);
+				rows[offsets[row]] = render_row(batch, row, desc, stored);
 		}
 	}
 	for (int64 row = Max(first, 0); row < chunk->nrows; row++)
 		tuplestore_putvalues(result->setResult, result->setDesc, &rows[row], &(bool){false});
 }
 
-/* flow.peek(p, stream, messages).  Casts and defaults are users' code, so it runs as the owner. */
+/* flow.peek(p, stream, messages).  Casts to json are users' code, so it runs as the owner. */
 PG_FUNCTION_INFO_V1(flow_peek);
 Datum
 flow_peek(PG_FUNCTION_ARGS)

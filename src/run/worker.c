@@ -8,9 +8,9 @@
  */
 #include "postgres.h"
 
-#include "base/meter.h"
 #include "access/xact.h"
 #include "base/lock.h"
+#include "base/meter.h"
 #include "base/role.h"
 #include "base/settings.h"
 #include "base/signal.h"
@@ -267,6 +267,7 @@ run_in_transaction(FlowTask *task, int duration)
 	if (task->kind == FLOW_TASK_JOB && epoch.deliveries == 0)
 		flow_set_for_transaction("synchronous_commit", "off");
 	PopActiveSnapshot();
+
 	/* The next epoch stores this time. */
 	began = flow_microseconds();
 	CommitTransactionCommand();

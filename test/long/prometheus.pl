@@ -12,7 +12,8 @@ use Test::More;
 use Time::HiRes qw(usleep);
 
 my $node = start_node('prometheus');
-my ($exporter, $prometheus) = map { '127.0.0.1:' . PostgreSQL::Test::Cluster::get_free_port() } 1 .. 2;
+my ($exporter, $prometheus) =
+  map { '127.0.0.1:' . PostgreSQL::Test::Cluster::get_free_port() } 1 .. 2;
 my $dir = PostgreSQL::Test::Utils::tempdir();
 my $http = HTTP::Tiny->new(proxy => undef, http_proxy => undef);
 my @daemons;
@@ -47,10 +48,13 @@ sub alerts
 {
 	my ($count) = @_;
 
-	return await_page("http://$prometheus/api/v1/alerts", sub {
-		my @firing = grep { $_->{state} eq 'firing' } @{ decode_json($_[0])->{data}{alerts} };
-		@firing == $count && join ', ', sort map { "$_->{labels}{alertname} $_->{labels}{pipeline}" } @firing;
-	});
+	return await_page(
+		"http://$prometheus/api/v1/alerts",
+		sub {
+			my @firing = grep { $_->{state} eq 'firing' } @{ decode_json($_[0])->{data}{alerts} };
+			@firing == $count && join ', ',
+			  sort map { "$_->{labels}{alertname} $_->{labels}{pipeline}" } @firing;
+		});
 }
 
 # Without their values, and without the label that the exporter adds.
@@ -58,26 +62,35 @@ sub series
 {
 	my ($text) = @_;
 
-	return [ sort map { s/,?server="[^"]*"//r =~ s/\{(.*)\}/'{' . join(',', sort split m{,}, $1) . '}'/er }
-		$text =~ /^(# (?:HELP|TYPE) flow_.*|flow_.*(?= (?!NaN)\S+$))/gm ];
+	return [
+		sort
+		  map { s/,?server="[^"]*"//r =~ s/\{(.*)\}/'{' . join(',', sort split m{,}, $1) . '}'/er }
+		  $text =~ /^(# (?:HELP|TYPE) flow_.*|flow_.*(?= (?!NaN)\S+$))/gm ];
 }
 
 sql('CREATE EXTENSION flow; CREATE ROLE exporter LOGIN IN ROLE pg_monitor');
 define_counts();
 end_handler_with("ASSERT c.id <> 5; PERFORM flow.fail_message('no') WHERE c.id = 1");
-sql("SELECT flow.configure('counts', '{\"partitions\": 1}', 'count'), flow.start_pipeline('counts')");
+sql("SELECT flow.configure('counts', '{\"partitions\": 1}', 'count'), flow.start_pipeline('counts')"
+);
 add_clicks(4);
 sql("CALL flow.wait('counts')");
 
 my $metrics = sql('SELECT flow.metrics()');
 my $complaints;
-ok(IPC::Run::run([qw(promtool check metrics)], '<', \$metrics, '>&', \$complaints), 'promtool takes flow.metrics()')
+ok(IPC::Run::run([qw(promtool check metrics)], '<', \$metrics, '>&', \$complaints),
+	'promtool takes flow.metrics()')
   or diag $complaints;
-command_ok([qw(promtool check config examples/prometheus/prometheus.yaml)], 'and the configuration');
+command_ok([qw(promtool check config examples/prometheus/prometheus.yaml)],
+	'and the configuration');
 
 {
-	local $ENV{DATA_SOURCE_NAME} = sprintf 'host=%s port=%s dbname=postgres user=exporter sslmode=disable', $node->host, $node->port;
-	start_daemon('prometheus-postgres-exporter', "--web.listen-address=$exporter",
+	local $ENV{DATA_SOURCE_NAME} =
+	  sprintf 'host=%s port=%s dbname=postgres user=exporter sslmode=disable', $node->host,
+	  $node->port;
+	start_daemon(
+		'prometheus-postgres-exporter',
+		"--web.listen-address=$exporter",
 		'--extend.query-path=examples/prometheus/queries.yaml');
 }
 my $scraped = await_page("http://$exporter/metrics", sub { $_[0] });
@@ -85,11 +98,14 @@ is_deeply(series($scraped), series($metrics), 'the exporter has the same series'
 like($scraped, qr/^flow_computation_messages_in_total\S* 4$/m, 'with their values');
 
 # The same rules, in seconds.
-append_to_file("$dir/alerts.yaml", slurp_file('examples/prometheus/alerts.yaml') =~ s/for: \w+/for: 1s/gr =~ s/> 300/> 3/r);
-append_to_file("$dir/prometheus.yaml", "global: {evaluation_interval: 1s}\n"
-	. slurp_file('examples/prometheus/prometheus.yaml') =~ s/localhost:9187/$exporter/r =~ s/15s/1s/r);
-start_daemon('prometheus', "--config.file=$dir/prometheus.yaml", "--storage.tsdb.path=$dir/data",
-	"--web.listen-address=$prometheus");
+append_to_file("$dir/alerts.yaml",
+	slurp_file('examples/prometheus/alerts.yaml') =~ s/for: \w+/for: 1s/gr =~ s/> 300/> 3/r);
+append_to_file("$dir/prometheus.yaml",
+	"global: {evaluation_interval: 1s}\n" . slurp_file('examples/prometheus/prometheus.yaml') =~
+	  s/localhost:9187/$exporter/r =~ s/15s/1s/r);
+start_daemon(
+	'prometheus', "--config.file=$dir/prometheus.yaml",
+	"--storage.tsdb.path=$dir/data", "--web.listen-address=$prometheus");
 
 is(alerts(1), 'FlowDeadLetters counts', 'a dead letter raises its alert');
 add_clicks(4);

@@ -22,8 +22,8 @@ SELECT is(peeked(), ids(42, 61), 'the last 20 of many transactions, in order');
 SELECT is(peeked(messages => 3), ids(59, 61), 'or as many as are asked for');
 SELECT cmp_ok(cardinality(peeked(messages => 1000)), '<', 25, 'and few more are kept');
 SELECT is((SELECT backlog FROM flow.pipelines), 0::bigint, 'those are no backlog');
-ALTER TABLE sales ADD note text DEFAULT 'none';
-SELECT is((SELECT m ->> 'note' FROM flow.peek('p', 'sales', 1) m), 'none', 'a new column has its default');
+ALTER TABLE sales ADD note serial;
+SELECT is((SELECT m ? 'note' FROM flow.peek('p', 'sales', 1) m), false, 'a newer column is left out');
 SELECT throws_like($$SELECT peeked('results')$$, '%is not stored', 'a stream with only sinks is refused');
 SELECT throws_like($$SELECT peeked('sails')$$, '%has no stream "sails"', 'so is an unknown one');
 SELECT throws_like($$SELECT peeked(messages => NULL)$$, 'messages cannot be NULL', 'and a bad count');
@@ -36,6 +36,19 @@ SELECT sell(1, 6000, keys => 1009), run();
 SELECT is(peeked(), ids(5981, 6000), 'peek puts the slices of a chunk in order');
 SELECT ok(cardinality(peeked('results')) = 20 AND peeked('results') <@ ids(1, 6000), 'and reads a stream''s log');
 SELECT is_empty('TABLE flow.hot_keys', 'keys that are spread evenly are not hot');
+ROLLBACK TO fixture;
+
+SELECT flow.add_window('p', 'hourly', 'results', aggregates => 'count(*)', size => '1 hour');
+SET client_min_messages = error;
+SELECT sell(100, 100), run();
+CREATE VIEW explained AS SELECT string_agg(line, ' ') AS tree FROM flow.explain('p') line;
+SELECT alike(tree, '%window closes then%computation "c" and source "sales"%advance_watermark%',
+             'explain follows a watermark to its source') FROM explained;
+SELECT sell(1, 1), run();
+SELECT unalike(tree, '%dead letters%', 'a late row that its window takes is no trouble') FROM explained;
+SELECT sell(4000, 4000), run(), sell(2, 2), run();
+SELECT alike(tree, '%1 message of "results" came late%allowed_lateness%Then delete them.%', 'one that it refuses is')
+FROM explained;
 ROLLBACK TO fixture;
 
 CREATE TABLE accounts (id int PRIMARY KEY, balance int);

@@ -36,7 +36,9 @@ scenario 'logs are trimmed' => sub {
 	sql("CALL flow.wait('counts')");
 	add_clicks(1);
 	my $log = sql('SELECT flow.log_name(id) FROM flow.log');
-	eventually(qq{SELECT sum("#rows") FROM $log}, 1, 'down to the last chunk');
+	eventually(qq{SELECT sum("#rows") FROM $log WHERE "#position" < 2 ^ 61},
+		1, 'down to the last chunk');
+	is(sql("SELECT count(*) FROM $log"), 2, 'and one for flow.peek()');
 	counts_are_right('trimmed');
 };
 

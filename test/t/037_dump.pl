@@ -87,7 +87,8 @@ sub await_trim
 
 	add_clicks(10);
 	sql("CALL flow.wait('counts')");
-	return eventually("SELECT count(*) FROM $log", 1, 'the log is trimmed');
+	return eventually(qq{SELECT count(*) FROM $log WHERE "#position" < 2 ^ 61}, 1,
+		'the log is trimmed');
 }
 
 sub restore

@@ -31,7 +31,10 @@ sub is_troubled
 	my ($pipeline, $title) = @_;
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	return like(sql("SELECT flow.graph('$pipeline')"), qr/"\Q$title\E<br>.*:::troubled$/m, "$title is marked");
+	return like(
+		sql("SELECT flow.graph('$pipeline')"),
+		qr/"\Q$title\E<br>.*:::troubled$/m,
+		"$title is marked");
 }
 
 scenario 'state and workers' => sub {
@@ -40,8 +43,10 @@ scenario 'state and workers' => sub {
 	sql("SELECT flow.start_pipeline('counts')");
 	says('counts', 'Waits for messages', 'Send some');
 	unlike(sql("SELECT flow.graph('counts')"), qr/:::troubled/, 'nothing is marked');
-	is(sql("SELECT DISTINCT application_name FROM pg_stat_activity WHERE pid IN (SELECT pid FROM flow.partitions)"),
-		'flow worker', 'workers have a name');
+	is( sql("SELECT DISTINCT application_name FROM pg_stat_activity WHERE pid IN (SELECT pid FROM flow.partitions)"
+		),
+		'flow worker',
+		'workers have a name');
 
 	sql('ALTER SYSTEM SET flow.enabled = off; SELECT pg_reload_conf()');
 	says('counts', 'Waits for a worker', 'flow.enabled = on');
@@ -72,11 +77,14 @@ scenario 'time' => sub {
 		SELECT flow.start_pipeline('p');
 		INSERT INTO orders VALUES (1, '2020-01-01 10:00Z');
 		SQL
-	says('p', 'watermark of "payments".*no row yet; 1 message held', "idle_timeout.*'p', 'payments'");
-	sql("INSERT INTO payments VALUES (9, '2020-01-01 10:05Z'); INSERT INTO orders VALUES (2, '2020-01-01 11:05Z')");
+	says(
+		'p',
+		'watermark of "payments".*no row yet; 1 message held',
+		"idle_timeout.*'p', 'payments'");
+	sql("INSERT INTO payments VALUES (9, '2020-01-01 10:05Z'); INSERT INTO orders VALUES (2, '2020-01-01 11:05Z')"
+	);
 	sql("SELECT flow.advance_watermark('p', 'payments', '2020-01-01 10:05:00.01Z')");
-	says('p',
-		'watermark of "payments".*10 min short; 60 min behind "orders".*next timer is at 2020-01-01 10:15:00',
+	says('p', 'watermark of "payments".*10 min short; 60 min behind "orders".*next timer is then',
 		'advance_watermark');
 
 	sql("INSERT INTO orders VALUES (3, '2020-01-01 09:00Z'), (4, now() + '1 day')");
@@ -86,7 +94,10 @@ scenario 'time' => sub {
 	is_troubled('p', 'computation match');
 	sql("INSERT INTO orders VALUES (5, '2020-01-01 15:00Z')");
 	says('p', 'Waits for source "payments" to catch up.*max_drift', 'idle_timeout');
-	like(sql("SELECT flow.explain('p')"), qr/computation "match", as above/, 'a join is printed once');
+	like(
+		sql("SELECT flow.explain('p')"),
+		qr/computation "match", as above/,
+		'a join is printed once');
 
 	sql(<<~'SQL');
 		CREATE TABLE pings (LIKE orders);
@@ -96,7 +107,7 @@ scenario 'time' => sub {
 				on_timer => 'on_timeout', timers => 'real_time'), flow.start_pipeline('q');
 		INSERT INTO pings VALUES (1);
 		SQL
-	says('q', 'Waits for the clock.*next timer is at 2999-01-01', 'by itself');
+	says('q', 'Waits for the clock to reach 2999-01-01.*next timer is then', 'by itself');
 };
 
 scenario 'a failing message, and a full downstream' => sub {
@@ -112,7 +123,10 @@ scenario 'a failing message, and a full downstream' => sub {
 		GRANT USAGE ON SCHEMA flow TO stranger;
 		INSERT INTO clicks (user_id) SELECT 4242 FROM generate_series(1, 1500);
 		SQL
-	says('counts', 'Has failed .* on {"id": 15.*: no secrets', "skip_message\\('counts', 'check'\\)");
+	says(
+		'counts',
+		'Has failed .* on {"id": 15.*: no secrets',
+		"skip_message\\('counts', 'check'\\)");
 	is(sql("SELECT lag > '0' FROM flow.pipelines"), 't', 'a later stage counts in the lag');
 	add_clicks(10);
 	says('counts', 'Waits for the readers of "copies"', 'flow.max_backlog');
@@ -123,7 +137,8 @@ scenario 'a failing message, and a full downstream' => sub {
 		says('counts', 'Has failed .* with SQLSTATE P0004', '');
 		unlike(sql("SELECT flow.explain('counts'); SELECT flow.graph('counts'), flow.metrics()"),
 			qr/secrets|user_id/, 'pg_monitor is told no values');
-		like(error_of("SELECT flow.peek('counts', 'clicks')"), qr/must be owner/, 'and cannot peek');
+		like(error_of("SELECT flow.peek('counts', 'clicks')"), qr/must be owner/,
+			'and cannot peek');
 	}
 	local $ENV{PGUSER} = 'stranger';
 	like(error_of("SELECT flow.explain('counts')"), qr/must be owner/, 'others are told nothing');
@@ -137,10 +152,29 @@ scenario 'a throttler, and a hot key' => sub {
 			flow.set_spec('counts', jsonb_set(flow.get_spec('counts'), '{computations, count, throttler}', '"slow"'));
 		INSERT INTO clicks (user_id) SELECT 7 FROM generate_series(1, 2000);
 		SQL
-	says('counts', 'Waits for throttler "slow": it lets 1 through', "configure\\('counts'.*'slow'\\)");
+	says(
+		'counts',
+		'Waits for throttler "slow": it lets 1 through',
+		"configure\\('counts'.*'slow'\\)");
 	says('counts', 'Key {"user_id": 7} has 100% of the messages', 'group_by');
-	like(sql("SELECT flow.graph('counts', 'dot')"), qr{n2 -> n3 .* [1-9][\d.]*/s, backlog [1-9]\d+, lag [1-9]},
+	like(
+		sql("SELECT flow.graph('counts', 'dot')"),
+		qr{n2 -> n3 .* [1-9][\d.]*/s, backlog [1-9]\d+, lag [1-9]},
 		'the edge has the rate and the lag');
+};
+
+scenario 'work that is due is not blamed on the watermark' => sub {
+	sql(<<~'SQL');
+		CREATE TABLE events AS SELECT i AS id, timestamptz '2020-01-01' + i * interval '1 s' AS at FROM generate_series(1, 2000) i;
+		CREATE FUNCTION dawdle(m events) RETURNS void RETURN pg_sleep(0.01);
+		SELECT flow.create_pipeline('p'), flow.add_throttler('p', 'slow', rate => 2),
+			flow.add_source('p', 'events', from_table => 'events', event_time => 'at', out_of_orderness => '0'),
+			flow.add_computation('p', 'c', '{events}', in_order => true, on_message => 'dawdle', throttler => 'slow'),
+			flow.start_pipeline('p');
+		SQL
+	says('p', 'Waits for throttler "slow"', 'Raise its rate');
+	sql(qq{SELECT flow.configure('p', '{"rate": 1e6, "burst": 1e6}', 'slow')});
+	says('p', 'Is busy: \d+% of its time', 'partitions');
 };
 
 scenario 'locks' => sub {
@@ -158,13 +192,26 @@ scenario 'locks' => sub {
 
 		$session->query_safe($statement);
 		add_clicks(10);
-		says('counts', "Waits for a lock on $what.*, held by process $pid", "pg_terminate_backend\\($pid\\)");
+		says(
+			'counts',
+			"Waits for a lock on $what.*, held by process $pid",
+			"pg_terminate_backend\\($pid\\)");
 		$session->query_safe('ROLLBACK');
 		sql("CALL flow.wait('counts')");
 	}
 
+	my $looker = open_session('BEGIN; SELECT count(backlog) FROM flow.pipelines');
+	my $migration = open_session('BEGIN; ALTER TABLE clicks ADD note text');
+	says('counts', 'Waits for a lock on table public.clicks', 'pg_terminate_backend');
+	like(
+		sql('SELECT flow.metrics()'),
+		qr/^flow_pipeline_working\S+ 1$/m,
+		'looking and DDL do not wait for each other');
+	$_->query_safe('ROLLBACK') for $looker, $migration;
+
 	sql("BEGIN; LOCK copies; PREPARE TRANSACTION 'held'");
-	says('counts', 'Waits for a lock on table public.copies, held by a prepared', 'pg_prepared_xacts');
+	says('counts', 'Waits for a lock on table public.copies, held by a prepared',
+		'pg_prepared_xacts');
 	sql("ROLLBACK PREPARED 'held'");
 	counts_are_right('after all that');
 };
@@ -209,7 +256,8 @@ scenario 'a backlog of many transactions' => sub {
 			END LOOP;
 		END $$;
 		SQL
-	is(sql("SELECT backlog BETWEEN 100000 AND 140000, lag > '0' FROM flow.pipelines"), 't|t', 'is estimated');
+	is(sql("SELECT backlog BETWEEN 100000 AND 140000, lag > '0' FROM flow.pipelines"),
+		't|t', 'is estimated');
 };
 
 done_testing();

@@ -16,7 +16,8 @@ sub trimmed
 	return $text =~ s/[ ]+$//gmr;
 }
 
-my $node = start_node('docs', has_cron() ? "shared_preload_libraries = 'flow, pg_cron'\ncron.database_name = cron" : '');
+my $node = start_node('docs',
+	has_cron() ? "shared_preload_libraries = 'flow, pg_cron'\ncron.database_name = cron" : '');
 my $pages = 0;
 
 foreach my $page ('README.md', glob 'docs/*.md')
@@ -39,6 +40,7 @@ foreach my $page ('README.md', glob 'docs/*.md')
 		my $pattern = join '.*', map { quotemeta } split /[.]{3}/, $expected, -1;
 		like(trimmed("$output\n$errors\n"), qr/$pattern/, "$name prints what it says");
 	}
+	$node->safe_psql('postgres', "DROP DATABASE $database WITH (FORCE)") if $database ne 'cron';
 }
 
 done_testing();
