@@ -13,27 +13,6 @@ CREATE FUNCTION flow.remark(reason text, advice text, is_trouble boolean DEFAULT
 RETURNS flow.hold IMMUTABLE
     RETURN (NULL, reason, advice, is_trouble)::flow.hold;
 
-CREATE FUNCTION flow.show_span(span interval) RETURNS text LANGUAGE plpgsql STABLE
-SET intervalstyle = postgres AS $$
-DECLARE
-    seconds numeric := extract(epoch FROM span);
-BEGIN
-    RETURN CASE WHEN seconds < 1 THEN ceil(seconds * 1000) || ' ms'
-                WHEN seconds < 120 THEN trim_scale(round(seconds, 1)) || ' s'
-                WHEN seconds < 7200 THEN round(seconds / 60) || ' min'
-                WHEN seconds < 172800 THEN trim_scale(round(seconds / 3600, 1)) || ' h'
-                ELSE round(seconds / 86400) || ' days' END;
-END $$;
-
-CREATE FUNCTION flow.show_count(count bigint, noun text) RETURNS text STABLE
-    RETURN count::text || ' ' || noun || CASE count WHEN 1 THEN '' ELSE 's' END;
-
-CREATE FUNCTION flow.show_when(at timestamptz, said timestamptz) RETURNS text STABLE
-    RETURN CASE at WHEN said THEN 'then' ELSE 'at ' || at::text END;
-
-CREATE FUNCTION flow.shorten(words text) RETURNS text IMMUTABLE
-    RETURN CASE WHEN length(words) > 200 THEN left(words, 200) || '...' ELSE words END;
-
 -- Has it messages to read, or held messages or timers whose time has come?
 CREATE FUNCTION flow.has_work(reader int) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -180,7 +159,8 @@ DECLARE
         ORDER BY idle, watermark, name LIMIT 1);
     fastest flow.log_status := (
         SELECT s FROM flow.log_status s WHERE id IN (SELECT log FROM flow.cursor WHERE part = reader.id)
-        AND isfinite(watermark) ORDER BY watermark DESC, name LIMIT 1);
+                                          AND isfinite(watermark)
+        ORDER BY watermark DESC, name LIMIT 1);
 BEGIN
     SELECT min(await_event) AS event, min(await_clock) AS clock, sum(held)::bigint AS held INTO j
     FROM flow.job WHERE part = reader.id;

@@ -5,15 +5,6 @@ CREATE TYPE flow.node AS (kind text, name text, title text, figures text, holds 
 CREATE TYPE flow.edge AS (stream text, writer int, reader int, figures text);
 CREATE TYPE flow.survey AS (nodes flow.node[], edges flow.edge[]);
 
-CREATE FUNCTION flow.show_rate(rate numeric) RETURNS text STABLE
-    RETURN concat(CASE WHEN rate >= 100 THEN round(rate) ELSE trim_scale(coalesce(rate, 0)) END, '/s');
-
-CREATE FUNCTION flow.show_backlog(backlog bigint, lag interval) RETURNS text STABLE
-    RETURN concat('backlog ', coalesce(backlog, 0), ', lag ', flow.show_span(coalesce(lag, '0')));
-
-CREATE FUNCTION flow.show_watermark(watermark timestamptz) RETURNS text STABLE
-    RETURN 'watermark ' || date_trunc('second', nullif(nullif(watermark, '-infinity'), 'infinity'))::text;
-
 CREATE FUNCTION flow.pipeline_node(p flow.pipeline_status, is_managed boolean) RETURNS flow.node
 LANGUAGE plpgsql AS $$
 BEGIN

@@ -545,7 +545,7 @@ load_sources(FlowIntake *intake, const FlowEpoch *epoch)
 		inlet->source->changed = false;
 		if (inlet->source->dedup != NULL)
 			flow_dedup_begin(inlet->source->dedup, inlet->source->status.position,
-							 epoch->cache_limit / list_length(intake->dedups));
+							 epoch->cache_limit / Max(list_length(intake->dedups), 1));
 		if (inlet->source->status.arrival > intake->arrival)
 		{
 			intake->arrival = inlet->source->status.arrival;

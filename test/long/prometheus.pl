@@ -61,11 +61,14 @@ sub alerts
 sub series
 {
 	my ($text) = @_;
+	my @lines = $text =~ /^(# (?:HELP|TYPE) flow_.*|flow_.*(?= (?!NaN)\S+$))/gm;
 
-	return [
-		sort
-		  map { s/,?server="[^"]*"//r =~ s/\{(.*)\}/'{' . join(',', sort split m{,}, $1) . '}'/er }
-		  $text =~ /^(# (?:HELP|TYPE) flow_.*|flow_.*(?= (?!NaN)\S+$))/gm ];
+	for (@lines)
+	{
+		s/,?server="[^"]*"//;
+		s/\{(.*)\}/'{' . join(',', sort split m{,}, $1) . '}'/e;
+	}
+	return [ sort @lines ];
 }
 
 sql('CREATE EXTENSION flow; CREATE ROLE exporter LOGIN IN ROLE pg_monitor');
