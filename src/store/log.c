@@ -202,18 +202,15 @@ flow_log_latest(const FlowLog *log, Snapshot snapshot, int64 rows)
 	return list_concat(list_concat(kept, logged), inbox);
 }
 
-/* Deletes the kept chunks that those in a range make needless.  Returns where to keep those from. */
+/* Deletes the kept chunks that the rows in a range make needless.  Returns where to keep from. */
 static int64
 renew_kept(const FlowLog *log, Snapshot snapshot, int64 lower, int64 upper)
 {
 	int64 wanted = FLOW_KEPT_ROWS;
 	List *latest = gather_rows(log, snapshot, lower, upper, BackwardScanDirection, &wanted);
-	List *kept;
+	List *kept = gather_rows(log, snapshot, FLOW_FIRST_KEPT, FLOW_LAST_KEPT, BackwardScanDirection,
+							 &(int64){PG_INT64_MAX});
 
-	if (latest == NIL)
-		return PG_INT64_MAX;
-	kept = gather_rows(log, snapshot, FLOW_FIRST_KEPT, FLOW_LAST_KEPT, BackwardScanDirection,
-					   &(int64){PG_INT64_MAX});
 	for (int i = list_length(kept) - 1; i >= 0; i--)
 	{
 		FlowChunk *chunk = list_nth(kept, i);
@@ -235,7 +232,7 @@ TimestampTz
 flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 *from, int64 before,
 			  TimestampTz keep_from, TimestampTz *last_trimmed)
 {
-	int64 latest = renew_kept(log, snapshot, *from, before - 1);
+	int64 latest = -1;
 	LogScan scan = begin_scan(log, snapshot, *from, before - 1);
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "flow chunk", ALLOCSET_DEFAULT_SIZES);
@@ -257,6 +254,8 @@ flow_log_trim(const FlowLog *log, Snapshot snapshot, int64 *from, int64 before,
 			*from = flow_chunk_mark(&chunk) + 1;
 			if (chunk.nrows > 0)
 				flow_time_raise(last_trimmed, chunk.arrival);
+			if (chunk.nrows > 0 && latest < 0)
+				latest = renew_kept(log, snapshot, chunk.position, before - 1);
 			if (chunk.nrows > 0 && chunk.position >= latest)
 			{
 				chunk.position += FLOW_FIRST_KEPT;
