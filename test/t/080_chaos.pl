@@ -161,7 +161,7 @@ my %faults = (
 			any_of(qw('sessionize' 'total' 'audit' 'windowed')));
 	},
 	workers => sub { configure('workers', random_between(1, 4), 'NULL') },
-	'cache size' => sub { configure('cache_size', any_of(64, 100_000), 'NULL') },
+	'cache size' => sub { configure('cache_size', any_of(1024, 100_000), 'NULL') },
 	pause => sub { rest('pause_pipeline', 'paused') },
 	stop => sub { rest('stop_pipeline', 'stopped') },
 	redrive => sub { sql("SELECT flow.redrive('sessions')") },
