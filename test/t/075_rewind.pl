@@ -131,7 +131,9 @@ scenario 'rows go when their retention is over' => sub {
 	my $began = send_hour(0);
 	my $log = sql("SELECT flow.log_name(id) FROM flow.part WHERE kind = 'source'");
 
-	eventually(qq{SELECT sum("#rows") < 60 FROM $log}, 't', 'even if no more come');
+	# Beyond this position are the last chunks, which stay for flow.peek().
+	eventually(qq{SELECT count(*) FROM $log WHERE "#rows" > 0 AND "#position" < 2 ^ 61},
+		0, 'even if no more come');
 	sql($stop);
 	like(
 		error_of("SELECT flow.rewind('p', 'ticks', '$began')"),
