@@ -292,6 +292,7 @@ void
 flow_stage_flush(FlowStage *stage)
 {
 	int64 began;
+
 	flow_stage_settle(stage);
 	find_delayed_timers(stage);
 	if (stage->on_sync != NULL && stage->delivered)
@@ -364,6 +365,8 @@ operator_publish(FlowOperator *op)
 	bool wrote = stage->visitor != NULL && flow_visitor_publish(stage->visitor);
 	ListCell *cell;
 
+	/* Even with no delivery: another worker may still have the ctids of the rows that moved. */
+	wrote |= stage->store->wrote;
 	op->effort.cache_lookups += stage->store->lookups;
 	op->effort.cache_misses += stage->store->misses;
 	stage->store->lookups = stage->store->misses = 0;

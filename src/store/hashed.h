@@ -10,6 +10,7 @@
 
 #include "store/keyed.h"
 #include "store/table.h"
+#include "utils/rel.h"
 
 /* As a signed integer with the same order, so that a partition's are a range of an index. */
 #define flow_stored_hash(hash) ((int32) ((hash) ^ 0x80000000U))
@@ -39,6 +40,18 @@ flow_key_to_row(const FlowStore *store, const FlowEntry *entry, int first, Datum
 	nulls[0] = false;
 	memcpy(&values[first], entry->values, store->key_type->ncolumns * sizeof(Datum));
 	memcpy(&nulls[first], entry->nulls, store->key_type->ncolumns * sizeof(bool));
+}
+
+/* For a write by remembered ctid.  A stale one may have gone to another key's row. */
+static inline void
+flow_fetch_hashed_row(FlowTableWriter *writer, ItemPointer tid, uint32 hash)
+{
+	const TupleTableSlot *row = flow_table_fetch(writer, tid);
+
+	if (row == NULL || flow_hash_of_row(row) != hash)
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("a row of \"%s\" was changed concurrently",
+					   RelationGetRelationName(writer->rel)));
 }
 
 /* As flow_probe_next(), but passes over other keys with the entry's hash. */

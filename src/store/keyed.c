@@ -312,6 +312,7 @@ flow_store_flush(FlowStore *store)
 		flow_state_write_back(store);
 	flow_timers_write_back(store);
 
+	store->wrote = store->ndirty > 0;
 	store->ndirty = 0;
 	while (!dlist_is_empty(&store->dirty))
 	{

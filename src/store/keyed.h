@@ -49,6 +49,7 @@ typedef struct FlowStore
 	uint32 nexpected;
 	int64 lookups;
 	int64 misses; /* of those, the ones that went to the tables */
+	bool wrote;	  /* at the last flush */
 
 	/* Or NULL.  A key that is not cached is in no table unless the bit for its hash is set. */
 	bits8 *evicted;

@@ -265,9 +265,8 @@ write_key(FlowTableWriter *writer, FlowKeyTimers *timers)
 	bool same_times = true;
 	bool none_late = true;
 
-	if (stored && flow_table_fetch(writer, &timers->tid) == NULL)
-		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("a timer was changed concurrently"));
+	if (stored)
+		flow_fetch_hashed_row(writer, &timers->tid, timers->hash);
 	if (timers->count == 0)
 	{
 		flow_table_write(writer, &timers->tid, NULL, NULL);

@@ -33,6 +33,12 @@ enum
 	COL_KEPT_ROWS = COL_END
 };
 
+typedef struct DeadRow
+{
+	ItemPointerData tid;
+	uint32 hash;
+} DeadRow;
+
 #define first_partial(panes) (HEADER_COLUMNS + (panes)->store->key_type->ncolumns)
 
 static void
@@ -190,11 +196,13 @@ flow_panes_read_kept(FlowPanes *panes, FlowEntry *entry, FlowSpan span, FlowKept
 }
 
 static void
-add_dead(const FlowPanes *panes, List **dead, const ItemPointerData *tid)
+add_dead(const FlowPanes *panes, List **dead, const FlowPane *pane, ItemPointerData tid)
 {
 	MemoryContext caller = MemoryContextSwitchTo(panes->store->epoch_context);
+	DeadRow *row = palloc(sizeof(DeadRow));
 
-	*dead = lappend(*dead, memcpy(palloc(sizeof(*tid)), tid, sizeof(*tid)));
+	*row = (DeadRow){tid, pane->entry->hash};
+	*dead = lappend(*dead, row);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -203,7 +211,7 @@ void
 flow_pane_delete_row(FlowPanes *panes, const FlowPane *pane)
 {
 	if (ItemPointerIsValid(&pane->tid))
-		add_dead(panes, &panes->dead_panes, &pane->tid);
+		add_dead(panes, &panes->dead_panes, pane, pane->tid);
 }
 
 void
@@ -215,16 +223,8 @@ flow_pane_delete_kept(FlowPanes *panes, const FlowPane *pane)
 		return;
 	probe = seek_key(panes, panes->kept_relid, panes->kept_index, pane->entry, &pane->span);
 	while (flow_probe_next_of_key(probe, panes->store, pane->entry, HEADER_COLUMNS))
-		add_dead(panes, &panes->dead_chunks, &probe->slot->tts_tid);
+		add_dead(panes, &panes->dead_chunks, pane, probe->slot->tts_tid);
 	flow_probe_end(probe);
-}
-
-static void
-fetch_row(FlowTableWriter *writer, ItemPointer tid)
-{
-	if (flow_table_fetch(writer, tid) == NULL)
-		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("a window was changed concurrently"));
 }
 
 static void
@@ -234,7 +234,7 @@ write_pane(FlowPanes *panes, FlowTableWriter *writer, FlowPane *pane)
 	bool nulls[MaxHeapAttributeNumber];
 
 	if (ItemPointerIsValid(&pane->tid))
-		fetch_row(writer, &pane->tid);
+		flow_fetch_hashed_row(writer, &pane->tid, pane->entry->hash);
 	flow_key_to_row(panes->store, pane->entry, HEADER_COLUMNS, values, nulls);
 	values[COL_START] = TimestampTzGetDatum(pane->span.start);
 	values[COL_END] = TimestampTzGetDatum(pane->span.end);
@@ -289,9 +289,11 @@ write_table(FlowPanes *panes, Oid relid, List *dead,
 	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
 	foreach(cell, dead)
 	{
+		DeadRow *row = lfirst(cell);
+
 		CHECK_FOR_INTERRUPTS();
-		fetch_row(writer, lfirst(cell));
-		flow_table_write(writer, lfirst(cell), NULL, NULL);
+		flow_fetch_hashed_row(writer, &row->tid, row->hash);
+		flow_table_write(writer, &row->tid, NULL, NULL);
 	}
 	dlist_foreach(iter, &panes->changed)
 	{

@@ -53,7 +53,7 @@ typedef struct FlowPanes
 	const FlowAggregator *aggregator;
 	dlist_head changed;
 	int64 nchanged;
-	List *dead_panes; /* of ItemPointer */
+	List *dead_panes; /* rows to delete */
 	List *dead_chunks;
 } FlowPanes;
 

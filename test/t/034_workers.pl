@@ -46,6 +46,24 @@ scenario 'a worker that is terminated or cancelled goes on' => sub {
 	counts_are_right('after the launcher was terminated too');
 };
 
+# A worker that has lost a job and gets it back goes by the job's epoch to trust its cached ctids.
+scenario 'an epoch that only moves a timer row counts as one' => sub {
+	define_sessions(partitions => 1);
+	sql("SELECT flow.start_pipeline('sessions')");
+	sql(    "INSERT INTO clicks (user_id, at) VALUES ($_->[0], '2020-01-01 00:$_->[1]');"
+		  . " CALL flow.wait('sessions')")
+	  for [ 1, 0 ], [ 2, 2 ], [ 1, 20 ], [ 2, 22 ], [ 2, 35 ];
+
+	my $timers = sql("SELECT 'flow.timers_' || id FROM flow.part WHERE kind = 'timers'");
+	my $passed = "SELECT count(*) FROM $timers WHERE due = '2020-01-01 00:30'";
+	my $epoch = sql('SELECT epoch FROM flow.job');
+
+	is(sql($passed), 1, 'a postponed timer is stored under its old time');
+	sql("SELECT pg_terminate_backend(pid) $processes");
+	eventually($passed, 0, 'until a new worker reads it');
+	cmp_ok(sql('SELECT epoch FROM flow.job'), '>', $epoch, 'which tells the others');
+};
+
 scenario "an ordinary role's pipeline" => sub {
 	sql(<<~'SQL');
 		CREATE ROLE alice LOGIN;
