@@ -103,4 +103,17 @@ $(OBJS): $(wildcard $(TOP)src/*.h $(TOP)src/*/*.h)
 $(DATA_built): $(sort $(wildcard $(TOP)sql/install/*.sql)) $(TOP)sql/install
 	cat $(filter %.sql,$^) > $@
 
+# Each connector is an extension of its own, built where its library is.
+CONNECTORS := $(shell pkg-config --atleast-version=1.9 rdkafka 2>/dev/null && echo kafka) \
+	$(shell pkg-config --atleast-version=7.66 libcurl 2>/dev/null && echo http)
+
+all install uninstall clean: %: %-connectors
+install-connectors: all-connectors
+
+%-connectors:
+	@set -e; for directory in $(CONNECTORS:%=src/connectors/%); do \
+		mkdir -p $$directory; \
+		$(MAKE) -C $$directory $(if $(VPATH),-f $(abspath $(TOP))/$$directory/Makefile) $*; \
+	done
+
 endif

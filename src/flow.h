@@ -1,6 +1,6 @@
 /*
  * flow.h
- *		The C interface for handlers.
+ *		The C interface for handlers and, further down, for connectors.
  *
  *	#include "postgres.h"
  *	#include "extension/flow/flow.h"
@@ -25,6 +25,7 @@
 
 #include "catalog/pg_type_d.h"
 #include "fmgr.h"
+#include "lib/stringinfo.h"
 #include "utils/jsonb.h"
 #include "utils/timestamp.h"
 
@@ -165,6 +166,144 @@ extern PGDLLEXPORT TimestampTz flow_watermark(FlowCall *call, const char *stream
 #define flow_set_timestamptz(row, name, value) \
 	flow_set(row, name, TIMESTAMPTZOID, TimestampTzGetDatum(value))
 #define flow_set_text(row, name, value) flow_set(row, name, TEXTOID, flow_text_datum(value))
+
+/*
+ * A connector only moves bytes.  Flow keeps the positions, the watermarks and the dead
+ * letters.  The connector "x" is an extension that has a function flow.x_connector(internal),
+ * which returns a FlowConnector, and a foreign-data wrapper flow_x.
+ *
+ * It runs in a worker that has other work, so no callback may block.  Any may raise an error,
+ * which closes the endpoint.  src/connectors/ has two examples.
+ */
+
+/* "data" is NULL if there are none, as opposed to zero. */
+typedef struct FlowBytes
+{
+	const char *data;
+	int size;
+} FlowBytes;
+
+/* A message on its way out. */
+typedef struct FlowParcel
+{
+	FlowBytes id; /* in UTF-8 */
+	FlowBytes key;
+	FlowBytes value;
+	bool is_settled; /* sent or set aside */
+} FlowParcel;
+
+/* A record that has come in.  With "is_gap", the partition only has none before the offset. */
+typedef struct FlowEnvelope
+{
+	int32 partition;
+	int64 offset;
+	bool is_gap;
+	TimestampTz time; /* or DT_NOBEGIN */
+	FlowBytes key;
+	FlowBytes value;
+	FlowBytes headers; /* a JSON object, if the endpoint wants them */
+} FlowEnvelope;
+
+/* The offsets that a partition has, from "first" to before "end". */
+typedef struct FlowExtent
+{
+	int32 partition;
+	int64 first;
+	int64 start; /* where a new source begins */
+	int64 end;
+} FlowExtent;
+
+/* One source's or sink's use of a connector. */
+typedef struct FlowEndpoint
+{
+	bool is_source;
+	const char *name;	  /* database.pipeline.part */
+	const char *identity; /* a UUID, which lasts until the pipeline is reset */
+	MemoryContext context;
+	void *state; /* the connector's */
+	bool wants_headers;
+	bool retry_now; /* someone waits to see if a refusal still holds */
+
+	/*
+	 * A sink sets "is_ready" when it can send, and then gets a round of parcels that are on
+	 * disk.  After a crash it gets the same round again, with the same id.
+	 */
+	bool is_ready;
+	const char *round; /* NULL if there is none */
+	FlowParcel *parcels;
+	int nparcels;
+} FlowEndpoint;
+
+/* Where an option may be given.  A superuser's part may also have those of a server. */
+#define FLOW_IN_SOURCE 0x01
+#define FLOW_IN_SINK 0x02
+#define FLOW_IN_SERVER 0x04
+#define FLOW_IN_MAPPING 0x08
+#define FLOW_IS_FILE 0x10  /* on the server's machine, so only for a superuser to name */
+#define FLOW_IS_FIXED 0x20 /* once a source has been read */
+
+typedef struct FlowOption
+{
+	const char *name;
+	int flags;
+} FlowOption;
+
+typedef struct FlowConnector
+{
+	int api_version;
+	const FlowOption *options; /* up to one with no name */
+
+	/* Checks the options and makes "state", in the endpoint's context.  It opens nothing. */
+	void (*configure)(FlowEndpoint *endpoint);
+	void (*close)(FlowEndpoint *endpoint);
+
+	/* May be NULL.  Has anything happened since the last call?  See flow_wake_worker(). */
+	bool (*has_news)(FlowEndpoint *endpoint);
+
+	/*
+	 * A sink: does what it can now, outside any transaction, and returns at once after setting a
+	 * parcel aside.  The result is when to call it again, or DT_NOEND to wait for news.
+	 */
+	TimestampTz (*send)(FlowEndpoint *endpoint);
+
+	/*
+	 * A source.  A survey finds its partitions; "surveyed" returns false until that is over, and
+	 * a count of -1 if it failed.  An envelope lasts until the next read.
+	 */
+	void (*survey)(FlowEndpoint *endpoint);
+	bool (*surveyed)(FlowEndpoint *endpoint, const FlowExtent **extents, int *count);
+	void (*follow)(FlowEndpoint *endpoint, int32 partition, int64 offset);
+	bool (*read)(FlowEndpoint *endpoint, FlowEnvelope *envelope);
+	void (*report)(FlowEndpoint *endpoint, int32 partition, int64 offset);
+} FlowConnector;
+
+/* An option's text, or its JSON if it is no string; NULL if it is not given. */
+extern PGDLLEXPORT const char *flow_option(const FlowEndpoint *endpoint, const char *name);
+extern PGDLLEXPORT int flow_option_int(const FlowEndpoint *endpoint, const char *name,
+									   int by_default, int least, int most);
+extern PGDLLEXPORT void flow_refuse_option(const char *name, const char *hint);
+
+/* The body of the foreign-data wrapper's validator. */
+extern PGDLLEXPORT void flow_validate_options(const FlowConnector *connector, Datum options,
+											  Oid catalog);
+
+/* Shows in flow.errors until the endpoint works again.  flow.wait() raises one that is "lasting". */
+extern PGDLLEXPORT void flow_report_trouble(FlowEndpoint *endpoint, const char *message,
+											bool is_lasting);
+
+/* How long to wait, in microseconds, after so many failures in a row. */
+extern PGDLLEXPORT int64 flow_backoff(int failures);
+
+/* A refusal follows the sink's on_error.  Unless it settles the parcel, try that again later. */
+extern PGDLLEXPORT void flow_parcel_sent(FlowEndpoint *endpoint, FlowParcel *parcel);
+extern PGDLLEXPORT void flow_parcel_refused(FlowEndpoint *endpoint, FlowParcel *parcel,
+											const char *reason);
+
+/* As a JSON string: their text if they are UTF-8, else as a bytea prints. */
+extern PGDLLEXPORT void flow_append_json_bytes(StringInfo json, FlowBytes bytes);
+
+/* Has the worker ask for news.  Of all these, only it may be called from another thread. */
+extern PGDLLEXPORT void flow_wake_worker(void);
 
 /* The rest serves the macros above. */
 #define FLOW_API_VERSION 1

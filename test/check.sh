@@ -50,6 +50,10 @@ install_packages() {
 	if [[ "${regress[*]} ${pgtap[*]} ${tap[*]}" =~ cron|_docs ]]; then
 		need_postgres "postgresql-$pg_version-cron" "$("$PG_CONFIG" --sharedir)/extension/pg_cron.control"
 	fi
+	if [[ "${regress[*]} ${pgtap[*]} ${tap[*]}" =~ connectors|_http|_docs|test/kafka/ ]]; then
+		need_connectors
+		modules+=(src/connectors/{kafka,http})
+	fi
 	if [[ ${tap[*]} == *_examples* ]]; then
 		need_protobuf
 		modules+=(examples/proto_parser)

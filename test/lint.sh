@@ -59,7 +59,7 @@ lint() {
 
 	COPT='-Werror -Wall -Wextra -Wno-unused-parameter -Wno-sign-compare -Wno-missing-field-initializers'
 	export COPT+=' -DUSE_ASSERT_CHECKING'
-	install_flow examples/c_handler examples/proto_parser test/handlers test/bench
+	install_flow src/connectors/{kafka,http} examples/c_handler examples/proto_parser test/handlers test/bench
 	cd "$top" || exit
 
 	check_layers || status=1
@@ -84,6 +84,7 @@ else
 	need python3-venv python3 -m ensurepip --version
 	need libperl-critic-perl has perlcritic
 	need_protobuf
+	need_connectors
 	find_postgres
 	install_missing
 	lint

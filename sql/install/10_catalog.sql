@@ -192,6 +192,47 @@ CREATE TABLE flow.dead_letter (
 );
 CREATE INDEX ON flow.dead_letter (pipeline, computation);
 
+-- A source or a sink with a connector; see src/io/endpoint.c.  The round is a sink's: the batches that
+-- are being sent, and the places among their messages of those that are done with.
+CREATE TABLE flow.endpoint (
+    pipeline int,
+    part int,
+    identity text NOT NULL DEFAULT gen_random_uuid(),
+    epoch bigint NOT NULL DEFAULT 0,
+    skip text,  -- the id of a message to set aside
+    round text,
+    batches bigint[],
+    settled int[] NOT NULL DEFAULT '{}',
+    sent bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (pipeline, part)
+) WITH (fillfactor = 50);
+
+-- A FlowOffset.
+CREATE TABLE flow.feed_offset (
+    log int,
+    partition int,
+    position bigint NOT NULL,
+    end_offset bigint NOT NULL,
+    newest timestamptz NOT NULL,
+    PRIMARY KEY (log, partition)
+) WITH (fillfactor = 50);
+
+-- Batches of messages for a connector to send.  The arrays come compressed.
+CREATE SEQUENCE flow.outbox_id;
+CREATE TABLE flow.outbox (
+    part int,
+    id bigint DEFAULT nextval('flow.outbox_id'),
+    queued_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    messages int NOT NULL,
+    ids bytea[] NOT NULL,
+    keys bytea[],
+    bodies bytea[] NOT NULL,
+    bytes bigint NOT NULL,
+    PRIMARY KEY (part, id)
+);
+ALTER TABLE flow.outbox ALTER ids SET STORAGE EXTERNAL, ALTER keys SET STORAGE EXTERNAL,
+                        ALTER bodies SET STORAGE EXTERNAL;
+
 CREATE TABLE flow.queue (relation regclass PRIMARY KEY, row_type regtype NOT NULL);
 
 SELECT pg_extension_config_dump('flow.object_id', '');
@@ -208,6 +249,10 @@ SELECT pg_extension_config_dump('flow.visit', '');
 SELECT pg_extension_config_dump('flow.tally', '');
 SELECT pg_extension_config_dump('flow.dead_letter_id', '');
 SELECT pg_extension_config_dump('flow.dead_letter', '');
+SELECT pg_extension_config_dump('flow.endpoint', '');
+SELECT pg_extension_config_dump('flow.feed_offset', '');
+SELECT pg_extension_config_dump('flow.outbox_id', '');
+SELECT pg_extension_config_dump('flow.outbox', '');
 SELECT pg_extension_config_dump('flow.queue', '');
 
 -- The tables below are not dumped.

@@ -67,3 +67,6 @@ CREATE FUNCTION flow.base_type(type regtype) RETURNS regtype
 -- NULL unless it is a row type.
 CREATE FUNCTION flow.relation_of(row_type regtype) RETURNS regclass
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_relation_of';
+
+CREATE FUNCTION flow.check_connector(owner regrole, plan jsonb, is_source boolean) RETURNS text
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_check_connector';

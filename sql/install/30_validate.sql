@@ -124,6 +124,8 @@ BEGIN
         RETURN coalesce(flow.queue_type(relation.oid), relation.reltype);
     ELSIF declared IS NOT NULL THEN
         RETURN flow.find_row_type(p.owner, declared);
+    ELSIF source ? 'connector' THEN
+        RETURN flow.same_named_type(source, stream);
     ELSIF source IS NOT NULL THEN
         RETURN flow.query_type(p, stream);
     END IF;

@@ -107,9 +107,12 @@ DECLARE
     finite boolean := (source -> 'finite')::boolean
                       OR (source ? 'from_query' AND NOT source ? 'rescan_every');
     row_type regtype;
+    connector jsonb;
 BEGIN
-    IF (source ? 'from_table') = (source ? 'from_query') THEN
-        PERFORM flow.fail('it needs either from_table or from_query', 'Give exactly one of them.');
+    IF num_nonnulls(source -> 'from_table', source -> 'from_query', source -> 'connector') <> 1 THEN
+        PERFORM flow.fail('it needs from_table, from_query or connector', 'Give exactly one of them.');
+    ELSIF source ? 'options' AND NOT source ? 'connector' THEN
+        PERFORM flow.fail('options are for a connector', 'Name one, or leave them out.');
     ELSIF NOT source ?& '{backfill, finite}' THEN
         PERFORM flow.fail('backfill and finite cannot be NULL', 'Give true or false.');
     ELSIF finite AND source ? 'rescan_every' THEN
@@ -121,6 +124,9 @@ BEGIN
                                                'partition_by, parameters, on_init and on_sync.');
     ELSIF source ? 'state' AND source ->> 'mode' = 'swift' THEN
         PERFORM flow.fail('a Swift source has no state', 'Use mode => ''transform''.');
+    ELSIF source ? 'connector' THEN
+        connector := flow.source_connector_plan(p, source, flow.find_row_type(
+            p.owner, coalesce(declared, flow.stream_type(p, name)::text)));
     ELSIF NOT flow.is_captured(source) AND NOT (source -> 'backfill')::boolean THEN
         PERFORM flow.fail('a source that is finite or rescanned has no rows but its backfill',
                           'Leave "backfill" out.');
@@ -162,7 +168,8 @@ BEGIN
         'query', source -> 'from_query',
         'row_type', row_type::text,
         'queue', is_queue,
-        'backfill', NOT is_queue AND (source -> 'backfill')::boolean,
+        'connector', connector,
+        'backfill', NOT is_queue AND connector IS NULL AND (source -> 'backfill')::boolean,
         'backfill_where', source -> 'backfill_where',
         'changes', nullif(source -> 'changes', 'false'),
         'finite', finite,

@@ -124,6 +124,22 @@ BEGIN
               AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgtype & 7 = 7));
 END $$;
 
+CREATE FUNCTION flow.sink_table_plan(p flow.pipeline_status, name text, row_type regtype) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    sink jsonb := p.spec -> 'sinks' -> name;
+    target regclass := flow.check_sink_table(p, sink);
+    written jsonb := flow.pick(sink, 'stream', 'mode') || jsonb_build_object('table', target::text);
+BEGIN
+    PERFORM flow.check_sink_columns(p.owner, row_type, target, sink ->> 'mode', (
+        SELECT t.plan -> 'columns' FROM flow.part t
+        WHERE t.pipeline = p.id AND t.kind = 'sink' AND t.name = sink_table_plan.name AND t.plan @> written))
+    WHERE row_type IS NOT NULL;
+    RETURN written || jsonb_build_object('columns', ARRAY(
+        SELECT unnest(flow.column_names(target))
+        INTERSECT SELECT unnest(flow.column_names(flow.relation_of(row_type))) ORDER BY 1));
+END $$;
+
 -- A computation writes its outputs' sinks itself.  Only the sink of a source has a job.
 CREATE FUNCTION flow.compile_sink(p flow.pipeline_status, name text, whole boolean) RETURNS jsonb
 LANGUAGE plpgsql AS $$
@@ -131,7 +147,6 @@ DECLARE
     sink jsonb := p.spec -> 'sinks' -> name;
     stream text := sink ->> 'stream';
     row_type regtype;
-    target regclass;
     written jsonb;
     group_by text[] := '{}';
     inputs jsonb;
@@ -139,8 +154,10 @@ BEGIN
     PERFORM flow.check_name('stream', stream);
     PERFORM flow.check_choice('mode', sink ->> 'mode', '{append, upsert, delete}');
     PERFORM flow.check_on_error(sink);
-    IF NOT sink ? 'to_table' THEN
-        PERFORM flow.fail('it needs to_table', 'Name the table that it writes.');
+    IF (sink ? 'to_table') = (sink ? 'connector') THEN
+        PERFORM flow.fail('it needs either to_table or connector', 'Give exactly one of them.');
+    ELSIF sink ? 'options' AND NOT sink ? 'connector' THEN
+        PERFORM flow.fail('options are for a connector', 'Name one, or leave them out.');
     ELSIF sink -> 'to_table' = p.spec -> 'sources' -> stream -> 'from_table' AND sink ->> 'mode' = 'append'
           AND flow.is_captured(p.spec -> 'sources' -> stream) THEN
         PERFORM flow.fail('it would copy its source''s rows back to it for ever', 'Name another table.');
@@ -150,24 +167,16 @@ BEGIN
         PERFORM flow.check_written(p.spec, stream);
     END IF;
 
-    target := flow.check_sink_table(p, sink);
     row_type := flow.stream_type(p, stream);
-    written := jsonb_build_object('stream', stream, 'table', target::text, 'mode', sink -> 'mode');
-    PERFORM flow.check_sink_columns(p.owner, row_type, target, sink ->> 'mode', (
-        SELECT t.plan -> 'columns' FROM flow.part t
-        WHERE t.pipeline = p.id AND t.kind = 'sink' AND t.name = compile_sink.name AND t.plan @> written))
-    WHERE row_type IS NOT NULL;
-    written := written || jsonb_build_object('columns', ARRAY(
-        SELECT unnest(flow.column_names(target))
-        INTERSECT SELECT unnest(flow.column_names(flow.relation_of(row_type))) ORDER BY 1));
-
+    written := CASE WHEN sink ? 'connector' THEN flow.sink_connector_plan(p, sink, row_type)
+                    ELSE flow.sink_table_plan(p, name, row_type) END || flow.pick(sink, 'stream');
     IF NOT p.spec -> 'sources' ? stream THEN
         RETURN written;
     END IF;
 
     -- So that an update of the table's key comes as a delete and an insert.
     IF flow.sink_mode(p.spec, sink) = 'mirror' THEN
-        group_by := flow.primary_key(target);
+        group_by := flow.primary_key(to_regclass(written ->> 'table'));
         PERFORM flow.fail(format('two rows of the source can have one key for a while, as %I is deferrable',
                                  conname),
                           'Their changes would be mixed up. Make it NOT DEFERRABLE, or use another key.')

@@ -143,7 +143,7 @@ BEGIN ATOMIC
     DELETE FROM flow.head_start WHERE part = job_part;
     DELETE FROM flow.visit WHERE part = job_part;
     DELETE FROM flow.hot_key WHERE part = job_part;
-    DELETE FROM flow.failure WHERE part = job_part;
+    DELETE FROM flow.failure WHERE part = job_part AND partition >= 0;
 END;
 
 CREATE FUNCTION flow.drop_cursors(log_id int) RETURNS void
@@ -157,7 +157,7 @@ CREATE FUNCTION flow.drop_part(old flow.part) RETURNS void LANGUAGE plpgsql AS $
 BEGIN
     DELETE FROM flow.part WHERE id = old.id;
     DELETE FROM flow.feeds WHERE old.id IN (log, part);
-    PERFORM flow.drop_trigger(old);
+    PERFORM flow.drop_trigger(old), flow.drop_endpoint(old);
 
     IF old.kind IN ('source', 'stream') THEN
         DELETE FROM flow.log WHERE id = old.id;

@@ -21,11 +21,13 @@ CREATE FUNCTION flow.reshaping(old jsonb, new jsonb) RETURNS text IMMUTABLE
         WHEN flow.pick(old, 'host') <> flow.pick(new, 'host')
             THEN 'begin or cease to run in the jobs of ' || coalesce(new -> 'host', old -> 'host')::text END;
 
+CREATE FUNCTION flow.way_of_reading(source jsonb) RETURNS jsonb IMMUTABLE
+    RETURN flow.pick(source, 'query', 'finite', 'captured', 'changes', 'timed_by_handler')
+           || flow.pick(source -> 'connector', 'name', 'fixed');
+
 CREATE FUNCTION flow.is_another_source(old flow.part, new jsonb) RETURNS boolean STABLE
-    RETURN (coalesce(flow.trigger_table(old), to_regclass(old.plan ->> 'table')),
-            flow.pick(old.plan, 'query', 'finite', 'captured', 'changes', 'timed_by_handler'))
-           IS DISTINCT FROM (to_regclass(new ->> 'table'),
-                             flow.pick(new, 'query', 'finite', 'captured', 'changes', 'timed_by_handler'));
+    RETURN (coalesce(flow.trigger_table(old), to_regclass(old.plan ->> 'table')), flow.way_of_reading(old.plan))
+           IS DISTINCT FROM (to_regclass(new ->> 'table'), flow.way_of_reading(new));
 
 CREATE FUNCTION flow.has_backlog(job_part int) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -68,13 +70,18 @@ DECLARE
     start_over text := 'Call flow.reset_pipeline() first, or give the new part another name.';
     problem text[];
 BEGIN
-    IF new IS NULL AND (old.kind = 'source' OR old.plan ? 'inputs') THEN
+    IF old.plan ? 'connector' AND old.plan -> 'connector' -> 'name' IS DISTINCT FROM new -> 'connector' -> 'name'
+       AND (new IS NOT NULL OR NOT flow.is_at_rest(p)) AND EXISTS (SELECT FROM flow.outbox WHERE part = old.id) THEN
+        problem := ARRAY['has unsent messages', 'Let it send them. To give them up, pause the pipeline and '
+                                                'take the sink out with flow.remove().'];
+    ELSIF new IS NULL AND (old.kind = 'source' OR old.plan ? 'inputs') THEN
         problem := CASE WHEN NOT flow.is_at_rest(p) AND NOT old.plan ? 'host'
                         THEN flow.needs_stop('cannot be removed now') END;
     ELSIF old.kind = 'source' AND flow.is_another_source(old, new) THEN
         problem := CASE
+            WHEN old.plan ? 'connector' AND NOT EXISTS (SELECT FROM flow.feed_offset WHERE log = old.id) THEN NULL
             WHEN (SELECT opened FROM flow.log WHERE id = old.id) THEN
-                ARRAY['has been read, so its table or query, and how that is read, are fixed', start_over]
+                ARRAY['has been read, so what it reads, and how, are fixed', start_over]
             WHEN flow.has_unread_rows(old.id) THEN
                 ARRAY['has unread rows', 'Take it out with flow.remove() to give them up.'] END;
     ELSIF old.kind = 'stream' AND old.plan -> 'row_type' <> new -> 'row_type' THEN
@@ -322,6 +329,7 @@ BEGIN
         END CASE;
     END LOOP;
 
+    PERFORM flow.install_endpoint(t) FROM flow.part t WHERE pipeline = p.id;
     PERFORM flow.choose_slicing(id) FROM flow.log WHERE pipeline = p.id;
     PERFORM flow.reset_lanes(p.id), flow.begin_redrive(p.id), flow.drop_window_types(p);
     PERFORM flow.watch_ddl(p.id);

@@ -202,8 +202,8 @@ DECLARE
     section text := kind || 's';
 BEGIN
     IF kind = 'sink' THEN
-        name := coalesce(name, format('%s_to_%s', args ->> 'stream',
-                                      (SELECT relname FROM pg_class WHERE oid = (args ->> 'to_table')::oid)));
+        name := coalesce(name, format('%s_to_%s', args ->> 'stream', coalesce(
+            (SELECT relname::text FROM pg_class WHERE oid = (args ->> 'to_table')::oid), args ->> 'connector')));
     ELSIF kind IN ('input', 'timer_stream') THEN
         PERFORM flow.check_name(CASE kind WHEN 'input' THEN 'stream' ELSE 'timer stream' END, name);
         PERFORM flow.fail(format('"%s" of pipeline "%s" is a %s', args ->> 'computation', p.name, other),

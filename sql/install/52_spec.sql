@@ -41,6 +41,8 @@ BEGIN ATOMIC
         ('{timer_stream}', '{streams}', 'array of strings', NULL),
         ('{timer_stream}', '{delay}', 'string', '"00:00:00"'),
         ('{sink}', '{stream, to_table, on_error}', 'string', NULL),
+        ('{source, sink}', '{connector}', 'string', NULL),
+        ('{source, sink}', '{options}', 'object', NULL),
         ('{sink}', '{mode}', 'string', '"append"'),
         ('{throttler}', '{rate, burst}', 'number', NULL)
     ) f (kinds, fields, type, by_default)

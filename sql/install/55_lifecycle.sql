@@ -25,7 +25,7 @@ BEGIN
                          AND (plan -> 'finite' = 'false' OR plan -> 'inputs' = '[]'));
 END $$;
 
--- Has all that is in the logs been read?  A job reads nothing until all its sources are open.
+-- Has all that is in the logs been read, and sent?  A job reads nothing until all its sources are open.
 CREATE FUNCTION flow.is_drained(pipeline_id int) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN NOT EXISTS (
@@ -33,7 +33,8 @@ BEGIN
         WHERE l.pipeline = pipeline_id
         GROUP BY c.part HAVING bool_and(l.opened) AND bool_or(c.position < l.position))
        AND NOT EXISTS (SELECT FROM flow.part p JOIN flow.job j ON j.part = p.id
-                       WHERE p.pipeline = pipeline_id AND j.redriven_to IS NOT NULL);
+                       WHERE p.pipeline = pipeline_id AND j.redriven_to IS NOT NULL)
+       AND (flow.outbox_range(pipeline_id)).last = 0;
 END $$;
 
 -- Have all logs ended, and all jobs finished with them?
@@ -147,7 +148,7 @@ BEGIN
     ELSIF up_to IS NULL THEN
         PERFORM flow.fail('up_to cannot be NULL', 'Give the time that no further row will be before.',
                           'null_value_not_allowed');
-    ELSIF NOT flow.is_captured(source) AND NOT source ? 'rescan_every' THEN
+    ELSIF (source -> 'finite')::boolean OR (source ? 'from_query' AND NOT source ? 'rescan_every') THEN
         RETURN;  -- its end says more
     ELSIF id IS NULL THEN
         p := flow.claim_pipeline(p.owner, p.name);

@@ -6,7 +6,7 @@ DECLARE
 BEGIN
     FOR sink IN SELECT key AS name, to_regclass(value ->> 'to_table') AS target,
                        flow.search_path(value) AS path
-                FROM jsonb_each(p.spec -> 'sinks') WHERE value ->> 'mode' = 'append'
+                FROM jsonb_each(p.spec -> 'sinks') WHERE value ->> 'mode' = 'append' AND value ? 'to_table'
     LOOP
         CONTINUE WHEN has_any_column_privilege(p.owner, sink.target, 'SELECT') IS NOT true;
         IF flow.execute_as(p.owner, sink.path, format('SELECT FROM %s LIMIT 1', sink.target)) > 0 THEN

@@ -58,7 +58,9 @@ BEGIN
           AND f.message_id IS NOT NULL AND NOT f.transient
         RETURNING f.*
     LOOP
-        CONTINUE WHEN blocked.unkeyed
+        UPDATE flow.endpoint SET skip = blocked.message_id
+        WHERE (pipeline, part) = (p.id, blocked.part) AND blocked.partition < 0;
+        CONTINUE WHEN blocked.partition < 0 OR blocked.unkeyed
                       AND EXISTS (SELECT FROM flow.job WHERE part = blocked.part AND skip ? blocked.message_id);
 
         -- A message with no key blocks every partition.  One makes its dead letter.
@@ -92,14 +94,18 @@ RETURNS TABLE (id bigint, computation text, stream text, message_id text, fields
 BEGIN ATOMIC
     SELECT id, computation, stream, message_id, fields, coalesce(event_time, '-infinity'), arrival, is_delete,
            old_fields
-    FROM flow.dead_letter WHERE id > after AND redriving AND pipeline = pipeline_id AND computation = ANY (parts)
+    FROM flow.dead_letter
+    WHERE id > after AND redriving AND pipeline = pipeline_id AND computation = ANY (parts)
+      AND NOT fields ? '#value'
     ORDER BY id LIMIT most;
 END;
 
 CREATE FUNCTION flow.mark_for_redrive(p flow.pipeline_status, part_name text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    parts text[] := flow.keys(flow.expand(p.spec) -> 'computations') || flow.keys(p.spec -> 'sinks');
+    parts text[] := flow.keys(flow.expand(p.spec) -> 'computations') || flow.keys(p.spec -> 'sinks')
+                    || ARRAY(SELECT name FROM flow.log_status
+                             WHERE pipeline = p.id AND plan ? 'connector' AND NOT ended);
     marked bigint;
 BEGIN
     IF part_name <> ALL (parts) THEN
@@ -114,7 +120,7 @@ BEGIN
 
     IF marked > 0 THEN
         UPDATE flow.pipeline SET redriving = true WHERE id = p.id;
-        PERFORM flow.begin_redrive(p.id);
+        PERFORM flow.redrive_parcels(p.id), flow.begin_redrive(p.id);
         PERFORM flow.enter_state(p.id, CASE p.state WHEN 'completed' THEN 'stopped' ELSE p.state END,
                                  p.until_idle);
     END IF;

@@ -35,8 +35,9 @@ BEGIN
                         FROM pg_stat_activity WHERE pid = b.pid));
 END $$;
 
--- One for each error of a part's partitions or, for a negated pipeline, of its intake and keeper.
-CREATE FUNCTION flow.failure_holds(p flow.pipeline_status, is_managed boolean, part_id int, name text)
+-- One for each error of a part's partitions or connector or, for a negated pipeline, of its intake and keeper.
+CREATE FUNCTION flow.failure_holds(p flow.pipeline_status, is_managed boolean, part_id int, name text,
+                                   of_connector boolean DEFAULT false)
 RETURNS SETOF flow.hold LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY
@@ -50,7 +51,8 @@ BEGIN
                 ELSE format('Mend the cause, or set the message aside with flow.skip_message(%L, %L).',
                             p.name, name) END,
            true
-    FROM flow.failure f WHERE f.pipeline = p.id AND f.part = part_id ORDER BY f.error, f.attempts DESC;
+    FROM flow.failure f WHERE f.pipeline = p.id AND f.part = part_id AND (f.partition < 0) = of_connector
+    ORDER BY f.error, f.attempts DESC;
 END $$;
 
 CREATE FUNCTION flow.pipeline_holds(p flow.pipeline_status, is_managed boolean) RETURNS SETOF flow.hold
@@ -109,6 +111,32 @@ BEGIN
                    flow.show_count(l.future_messages, 'row')),
             'Check the clock and the time zone of whoever writes them.');
     END IF;
+END $$;
+
+CREATE FUNCTION flow.connector_holds(p flow.pipeline_status, is_managed boolean, part flow.part)
+RETURNS SETOF flow.hold LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM flow.failure_holds(p, is_managed, part.id, part.name, true);
+    RETURN QUERY
+    SELECT h.* FROM flow.outboxes o, flow.remark(
+        format('Has %s to send, the oldest for %s.', flow.show_count(o.backlog, 'message'), flow.show_span(o.lag)),
+        'If that grows, the far side is too slow. Its writer waits when flow.max_backlog is reached.') h
+    WHERE (o.pipeline, o.sink) = (p.name, part.name) AND o.backlog > 0;
+    RETURN QUERY
+    SELECT h.*
+    FROM (SELECT sum(backlog)::bigint FROM flow.offsets WHERE (pipeline, source) = (p.name, part.name)) o (unread),
+         flow.remark(format('Has about %s left to read.', flow.show_count(o.unread, 'record')),
+                     'Follow it in flow.offsets.') h
+    WHERE o.unread > 0;
+    RETURN QUERY
+    SELECT h.*
+    FROM (SELECT partition, newest, max(newest) OVER () AS greatest FROM flow.feed_offset
+          WHERE log = part.id ORDER BY newest LIMIT 1) o,
+         flow.remark(format('Partition %s is behind the others, and holds the watermark back.', o.partition),
+                     'If it is silent it follows them, after idle_timeout or else 10 s.') h
+    WHERE o.newest < o.greatest - interval '1 min';
+    RETURN QUERY SELECT * FROM flow.reader_remarks(p, is_managed, part)
+    WHERE part.kind = 'source' AND part.plan ? 'connector' AND NOT p.spec -> 'computations' ? part.name;
 END $$;
 
 -- How a log's watermark can be made to move.

@@ -17,17 +17,19 @@ BEGIN
 END $$;
 
 -- Here and below the spec is expanded.  Parts that have not run yet are only there.
-CREATE FUNCTION flow.source_nodes(p flow.pipeline_status) RETURNS SETOF flow.node LANGUAGE plpgsql AS $$
+CREATE FUNCTION flow.source_nodes(p flow.pipeline_status, is_managed boolean) RETURNS SETOF flow.node
+LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY
     SELECT 'source', s.key, format('source "%s"', s.key),
-           concat_ws(', ', coalesce('from ' || (s.value ->> 'from_table'), 'from a query'),
+           concat_ws(', ', 'from ' || coalesce(s.value ->> 'from_table', s.value ->> 'connector', 'a query'),
                      flow.show_count(coalesce(l.messages, 0), 'row'),
                      flow.show_count(nullif(l.duplicates, 0), 'duplicate'),
                      CASE WHEN l.ended THEN 'ended'
                           WHEN l.plan ? 'event_time' THEN flow.show_watermark(l.watermark) END),
-           ARRAY(SELECT h FROM flow.source_holds(p, flow.find_part(p.id, 'source', s.key)) h)
-    FROM jsonb_each(p.spec -> 'sources') s
+           ARRAY(SELECT h FROM flow.source_holds(p, t) h
+                 UNION ALL SELECT h FROM flow.connector_holds(p, is_managed, t) h)
+    FROM jsonb_each(p.spec -> 'sources') s CROSS JOIN flow.find_part(p.id, 'source', s.key) t
     LEFT JOIN flow.log_status l ON (l.pipeline, l.kind, l.name) = (p.id, 'source', s.key)
     ORDER BY s.key;
 END $$;
@@ -37,6 +39,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY
     SELECT n.*, ARRAY(SELECT h FROM flow.reader_holds(p, is_managed, t) h
+                      UNION ALL SELECT h FROM flow.connector_holds(p, is_managed, t) h
                       UNION ALL SELECT h FROM flow.reader_remarks(p, is_managed, t) h)
     FROM (SELECT 'computation', c.computation,
                  format('%s "%s"', CASE c.mode WHEN 'window' THEN c.mode ELSE 'computation' END,
@@ -49,8 +52,10 @@ BEGIN
           FROM flow.computations c WHERE c.pipeline = p.name
           UNION ALL
           SELECT 'sink', key, format('sink "%s"', key),
-                 format('%s, table %s', value ->> 'mode', value ->> 'to_table')
-          FROM jsonb_each(p.spec -> 'sinks')) n (kind, name, title, figures),
+                 CASE WHEN value ? 'connector' THEN format('%s, %s sent', value ->> 'connector', coalesce(o.sent, 0))
+                      ELSE format('%s, table %s', value ->> 'mode', value ->> 'to_table') END
+          FROM jsonb_each(p.spec -> 'sinks')
+          LEFT JOIN flow.outboxes o ON (o.pipeline, o.sink) = (p.name, key)) n (kind, name, title, figures),
          flow.find_part(p.id, n.kind, n.name) t
     ORDER BY n.kind, n.name;
 END $$;
@@ -102,7 +107,7 @@ BEGIN
     PERFORM flow.find_pipeline(caller, pipeline_name) WHERE p.id IS NULL;  -- raises the reason
     PERFORM pg_stat_clear_snapshot();
     p.spec := flow.expand(p.spec);
-    nodes := flow.pipeline_node(p, is_managed) || ARRAY(SELECT n FROM flow.source_nodes(p) n)
+    nodes := flow.pipeline_node(p, is_managed) || ARRAY(SELECT n FROM flow.source_nodes(p, is_managed) n)
              || ARRAY(SELECT n FROM flow.reader_nodes(p, is_managed) n);
     RETURN (nodes, ARRAY(SELECT e FROM flow.edges_of(p, nodes) e))::flow.survey;
 END $$;

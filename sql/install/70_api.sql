@@ -28,7 +28,7 @@ CREATE FUNCTION flow.add_source(
     partition_by text[] DEFAULT NULL, parameters jsonb DEFAULT NULL, on_init text DEFAULT NULL,
     on_sync text DEFAULT NULL, on_error text DEFAULT 'retry', backfill_where text DEFAULT NULL,
     changes boolean DEFAULT false, on_truncate text DEFAULT NULL, dedup_by text[] DEFAULT NULL,
-    dedup_window interval DEFAULT NULL)
+    dedup_window interval DEFAULT NULL, connector text DEFAULT NULL, options jsonb DEFAULT NULL)
 RETURNS void SET intervalstyle = postgres
     RETURN flow.invoke('add_source', p, jsonb_build_object(
         'name', name, 'search_path', current_schemas(false), 'from_table', from_table::oid,
@@ -38,7 +38,8 @@ RETURNS void SET intervalstyle = postgres
         'max_drift', max_drift, 'throttler', throttler, 'on_message', on_message, 'outputs', outputs,
         'mode', mode, 'state', state::oid, 'partition_by', partition_by, 'parameters', parameters,
         'on_init', on_init, 'on_sync', on_sync, 'on_error', on_error, 'backfill_where', backfill_where,
-        'changes', changes, 'on_truncate', on_truncate, 'dedup_by', dedup_by, 'dedup_window', dedup_window));
+        'changes', changes, 'on_truncate', on_truncate, 'dedup_by', dedup_by, 'dedup_window', dedup_window,
+        'connector', connector, 'options', options));
 
 CREATE FUNCTION flow.add_computation(
     p text, name text, inputs text[] DEFAULT NULL, group_by text[] DEFAULT NULL,
@@ -90,11 +91,13 @@ RETURNS void
         'name', name, 'search_path', current_schemas(false), 'rate', rate, 'burst', burst));
 
 CREATE FUNCTION flow.add_sink(p text, stream text, to_table regclass DEFAULT NULL,
-                              mode text DEFAULT 'append', name text DEFAULT NULL, on_error text DEFAULT NULL)
+                              mode text DEFAULT 'append', name text DEFAULT NULL, on_error text DEFAULT NULL,
+                              connector text DEFAULT NULL, options jsonb DEFAULT NULL)
 RETURNS void
     RETURN flow.invoke('add_sink', p, jsonb_build_object(
         'name', name, 'search_path', current_schemas(false), 'stream', stream,
-        'to_table', to_table::oid, 'mode', mode, 'on_error', on_error));
+        'to_table', to_table::oid, 'mode', mode, 'on_error', on_error, 'connector', connector,
+        'options', options));
 
 CREATE FUNCTION flow.remove(p text, name text) RETURNS void
     RETURN flow.invoke('remove', p, jsonb_build_object('name', name));

@@ -10,7 +10,8 @@ FROM flow.pipeline_status, pg_has_role(owner, 'USAGE') is_managed
 WHERE (is_managed OR pg_has_role('pg_monitor', 'USAGE'))::int = 1;
 
 CREATE VIEW flow.errors WITH (security_barrier) AS
-SELECT p.name AS pipeline, t.name AS computation, CASE WHEN f.part > 0 THEN f.partition END AS partition,
+SELECT p.name AS pipeline, t.name AS computation,
+       CASE WHEN f.part > 0 AND f.partition >= 0 THEN f.partition END AS partition,
        f.at, f.sqlstate, own.error, own.detail, own.hint, own.context, f.attempts, own.message
 FROM flow.visible p JOIN flow.failure f ON f.pipeline = p.id LEFT JOIN flow.part t ON t.id = f.part
 LEFT JOIN LATERAL (SELECT f.* WHERE p.is_managed) own ON true;
@@ -79,6 +80,18 @@ CROSS JOIN LATERAL (
 ) s
 CROSS JOIN flow.quick_backlog(s.log, s.read_to) b;
 
+CREATE VIEW flow.offsets WITH (security_barrier) AS
+SELECT p.name AS pipeline, t.name AS source, o.partition, o.position, o.end_offset,
+       greatest(o.end_offset - o.position, 0) AS backlog, o.newest AS newest_event_time
+FROM flow.visible p JOIN flow.part t ON t.pipeline = p.id JOIN flow.feed_offset o ON o.log = t.id;
+
+CREATE VIEW flow.outboxes WITH (security_barrier) AS
+SELECT p.name AS pipeline, t.name AS sink, t.plan -> 'connector' ->> 'name' AS connector, e.sent,
+       coalesce(o.messages, 0) - cardinality(e.settled) AS backlog, flow.age(o.oldest) AS lag
+FROM flow.visible p JOIN flow.endpoint e ON e.pipeline = p.id
+JOIN flow.part t ON t.id = e.part AND t.kind = 'sink',
+LATERAL (SELECT sum(messages), min(queued_at) FROM flow.outbox WHERE part = e.part) o (messages, oldest);
+
 CREATE VIEW flow.pipelines WITH (security_barrier) AS
 SELECT p.name AS pipeline, p.state, p.owner, p.workers,
        (unread.messages + (SELECT coalesce(sum(j.held), 0) FROM flow.part t JOIN flow.job j ON j.part = t.id
@@ -96,9 +109,10 @@ SELECT p.name AS pipeline, p.state, p.owner, p.workers,
        p.schedule
 FROM flow.visible p
 LEFT JOIN LATERAL (
-    SELECT coalesce(sum(b.messages), 0) AS messages, min(b.oldest) AS oldest
-    FROM flow.log_status s, flow.quick_backlog(s.id, s.unread_from) b
-    WHERE s.pipeline = p.id
+    SELECT coalesce(sum(messages), 0) AS messages, min(oldest) AS oldest
+    FROM (SELECT b.* FROM flow.log_status s, flow.quick_backlog(s.id, s.unread_from) b WHERE s.pipeline = p.id
+          UNION ALL SELECT backlog, NULL FROM flow.offsets o WHERE o.pipeline = p.name
+          UNION ALL SELECT backlog, statement_timestamp() - lag FROM flow.outboxes o WHERE o.pipeline = p.name) b
 ) unread ON true;
 
 CREATE VIEW flow.partitions WITH (security_barrier) AS
@@ -197,7 +211,8 @@ SELECT (SELECT p.name FROM flow.visible p WHERE p.id = d.pipeline) AS pipeline,
 FROM flow.dead_letter d WHERE d.pipeline IN (SELECT id FROM flow.visible WHERE is_managed);
 
 GRANT SELECT ON flow.visible, flow.pipelines, flow.sources, flow.computations, flow.partitions,
-    flow.streams, flow.timers, flow.lineage, flow.errors, flow.backfills, flow.hot_keys TO PUBLIC;
+    flow.streams, flow.timers, flow.lineage, flow.errors, flow.backfills, flow.hot_keys, flow.offsets,
+    flow.outboxes TO PUBLIC;
 GRANT SELECT, DELETE ON flow.dead_letters TO PUBLIC;
 GRANT USAGE ON SCHEMA flow TO pg_monitor;
 

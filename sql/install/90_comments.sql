@@ -40,6 +40,8 @@ COMMENT ON FUNCTION flow.peek IS 'Returns the latest messages of a stored stream
 COMMENT ON FUNCTION flow.metrics IS 'Returns all figures in the text format of Prometheus';
 COMMENT ON VIEW flow.pipelines IS 'The state, backlog and size of each pipeline';
 COMMENT ON VIEW flow.sources IS 'What each source has taken in, and its watermark';
+COMMENT ON VIEW flow.offsets IS 'How far each partition of a connector''s source has been read';
+COMMENT ON VIEW flow.outboxes IS 'What each sink with a connector has sent, and has yet to';
 COMMENT ON VIEW flow.backfills IS 'The progress of the backfills that are under way';
 COMMENT ON VIEW flow.streams IS 'The watermarks, rate and backlog of each stream';
 COMMENT ON VIEW flow.computations IS 'The counts, rates and times of each computation, and what it waits for';

@@ -24,6 +24,7 @@ typedef struct FlowArg
 #define flow_arg_int32(value) flow_arg(INT4OID, Int32GetDatum(value))
 #define flow_arg_int64(value) flow_arg(INT8OID, Int64GetDatum(value))
 #define flow_arg_float8(value) flow_arg(FLOAT8OID, Float8GetDatum(value))
+#define flow_arg_jsonb(value) flow_arg(JSONBOID, JsonbPGetDatum(value))
 #define flow_arg_oid(value) flow_arg(OIDOID, ObjectIdGetDatum(value))
 #define flow_arg_passed(type, n) ((FlowArg){type, PG_GETARG_DATUM(n), PG_ARGISNULL(n)})
 #define flow_arg_time(value) flow_arg(TIMESTAMPTZOID, TimestampTzGetDatum(value))

@@ -11,6 +11,7 @@
 
 #include "access/genam.h"
 #include "catalog/pg_proc.h"
+#include "common/jsonapi.h"
 #include "executor/executor.h"
 #include "parser/parse_relation.h"
 #include "utils/acl.h"
@@ -24,6 +25,8 @@
 #include "varatt.h"
 #define pg_proc_aclcheck(function, role, mode) \
 	object_aclcheck(ProcedureRelationId, function, role, mode)
+#define pg_foreign_server_aclcheck(server, role, mode) \
+	object_aclcheck(ForeignServerRelationId, server, role, mode)
 #define pg_database_ownercheck(database, role) object_ownercheck(DatabaseRelationId, database, role)
 #define flow_epq_init(epq, estate) EvalPlanQualInit(epq, estate, NULL, NIL, -1, NIL)
 #define flow_index_new_row(target, slot, estate) \
@@ -32,6 +35,14 @@
 #define flow_epq_init(epq, estate) EvalPlanQualInit(epq, estate, NULL, NIL, -1)
 #define flow_index_new_row(target, slot, estate) \
 	ExecInsertIndexTuples(target, slot, estate, false, false, NULL, NIL)
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define flow_json_lexer(json, size, unescapes) \
+	makeJsonLexContextCstringLen(NULL, json, size, GetDatabaseEncoding(), unescapes)
+#else
+#define flow_json_lexer(json, size, unescapes) \
+	makeJsonLexContextCstringLen(json, size, GetDatabaseEncoding(), unescapes)
 #endif
 
 #if PG_VERSION_NUM >= 180000

@@ -29,6 +29,8 @@ typedef struct FlowEpoch
 	bool mock_clock;				   /* rows arrive at "now", not when they were captured */
 	bool idle_advance;				   /* may idle sources move their watermarks? */
 	bool in_session;				   /* in a user's transaction, where it waits for locks */
+	bool is_hurried;				   /* a session has begun to wait for the pipeline */
+	bool retry_now;					   /* and wants to know if what has failed still does */
 	Snapshot inbox;					   /* NULL for a new snapshot */
 	int64 max_deliveries;			   /* messages and timers */
 	Size cache_limit;				   /* bytes of states and timers */

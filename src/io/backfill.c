@@ -440,7 +440,9 @@ flow_backfill(FlowSource *source, const FlowEpoch *epoch, TimestampTz last_arriv
 	flow_rows_update("log_pkey", FLOW_INDEX_KEY(source->id),
 					 FLOW_CHANGES({"backfill_end", flow_arg_int64(source->status.position)},
 								  {"backfill_rows", flow_arg_int64(source->status.messages)}));
-	source->status.time.quiet_since = source->status.scanned_at = epoch->now;
+	source->status.time.quiet_since = epoch->now;
+	if (!source->has_connector)
+		source->status.scanned_at = epoch->now;
 }
 
 /* Puts all the source's rows in its inbox, as if one transaction had inserted them. */

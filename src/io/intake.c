@@ -10,6 +10,8 @@
  * One job serves all of a pipeline's sources, under one snapshot, so that
  * arrival times give the order of commits across tables too.
  *
+ * It reads the sources that have a connector too, through io/feed.c.
+ *
  * When the inboxes are empty it appends ticks, chunks with no rows that move a
  * silent source's clocks, but only those that a reader waits for.
  */
@@ -19,11 +21,13 @@
 #include "access/xact.h"
 #include "base/expression.h"
 #include "base/role.h"
+#include "base/settings.h"
 #include "base/shmem.h"
 #include "base/signal.h"
 #include "data/message.h"
 #include "data/pack.h"
 #include "io/backfill.h"
+#include "io/feed.h"
 #include "io/inbox.h"
 #include "io/intake.h"
 #include "miscadmin.h"
@@ -39,11 +43,13 @@
 #define TICK_SPACING (5 * USECS_PER_SEC / 1000)
 
 #define RESCAN_RETRY (100 * USECS_PER_SEC / 1000)
+#define FULL_LOG_RETRY (20 * USECS_PER_SEC / 1000)
 
 /* A source, and what the running epoch has in hand for it. */
 typedef struct Inlet
 {
 	FlowSource *source;
+	FlowFeed *feed; /* made by a worker's first epoch, if it has a connector */
 
 	bool has_next;
 	FlowChunk next; /* the closing chunk of its first transaction */
@@ -58,11 +64,14 @@ typedef struct Inlet
 struct FlowIntake
 {
 	const FlowPipeline *pipeline;
+	MemoryContext context;
 	FlowWatchList watches;
 	Inlet *inlets;
 	int ninlets;
 	List *statuses; /* of their sources */
 	List *dedups;
+	bool has_connectors;
+	int64 records_read; /* from those, in this epoch */
 
 	TimestampTz arrival; /* the latest in any of the logs */
 	Inlet *last_inlet;	 /* whose that is, if known */
@@ -85,6 +94,7 @@ flow_intake_create(const FlowPipeline *pipeline)
 						   flow_arg_int32(pipeline->id));
 
 	intake->pipeline = pipeline;
+	intake->context = CurrentMemoryContext;
 	intake->ninlets = list_length(parts);
 	intake->inlets = palloc0(intake->ninlets * sizeof(Inlet));
 	for (int i = 0; i < intake->ninlets; i++)
@@ -93,6 +103,7 @@ flow_intake_create(const FlowPipeline *pipeline)
 
 		inlet->source = flow_source_create(pipeline, list_nth(parts, i), &intake->watches);
 		intake->statuses = lappend(intake->statuses, &inlet->source->status);
+		intake->has_connectors |= inlet->source->has_connector;
 		if (inlet->source->dedup != NULL)
 			intake->dedups = lappend(intake->dedups, inlet->source->dedup);
 		inlet->next_context =
@@ -114,9 +125,9 @@ find_next(Inlet *inlet, Snapshot snapshot, TimestampTz after)
 
 /* Readers merge their inputs by arrival, so two sources never share a time. */
 static TimestampTz
-choose_arrival(FlowIntake *intake, Inlet *inlet, const FlowEpoch *epoch)
+choose_arrival(FlowIntake *intake, Inlet *inlet, const FlowEpoch *epoch, TimestampTz came_at)
 {
-	TimestampTz arrival = epoch->mock_clock ? epoch->now : flow_chunk_ticket(&inlet->next);
+	TimestampTz arrival = epoch->mock_clock ? epoch->now : came_at;
 
 	/* It committed since the epoch began, or the clock has been set back. */
 	if (arrival > epoch->now)
@@ -373,6 +384,16 @@ has_drifted(const FlowIntake *intake, const FlowSource *source)
 		   flow_source_drift_limit(&source->status, intake->statuses);
 }
 
+/* A watermark that is declared for a connector's source comes after the records that it had then. */
+static bool
+is_next_ready(Inlet *inlet)
+{
+	TimestampTz ticket = flow_chunk_ticket(&inlet->next);
+
+	return !inlet->source->has_connector ||
+		   (inlet->feed != NULL && flow_feed_catch_up(inlet->feed, ticket) >= ticket);
+}
+
 static Inlet *
 first_inlet(FlowIntake *intake)
 {
@@ -382,7 +403,7 @@ first_inlet(FlowIntake *intake)
 	{
 		Inlet *inlet = &intake->inlets[i];
 
-		if (inlet->has_next && !has_drifted(intake, inlet->source) &&
+		if (inlet->has_next && is_next_ready(inlet) && !has_drifted(intake, inlet->source) &&
 			(first == NULL || flow_chunk_ticket(&inlet->next) < flow_chunk_ticket(&first->next)))
 			first = inlet;
 	}
@@ -421,7 +442,7 @@ empty_inboxes(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
 	while ((inlet = first_inlet(intake)) != NULL && epoch->deliveries < epoch->max_deliveries &&
 		   !(epoch->out_of_time && epoch->deliveries > 0))
 	{
-		TimestampTz arrival = choose_arrival(intake, inlet, epoch);
+		TimestampTz arrival = choose_arrival(intake, inlet, epoch, flow_chunk_ticket(&inlet->next));
 
 		CHECK_FOR_INTERRUPTS();
 		epoch->delivering = true;
@@ -467,7 +488,9 @@ awaited_watermark(const FlowIntake *intake, const FlowSource *source)
 		const FlowSourceStatus *other = &intake->inlets[i].source->status;
 		TimestampTz needed = flow_time_minus(other->time.watermark, other->max_drift);
 
-		if (intake->inlets[i].has_next && needed > source->status.time.watermark)
+		if ((intake->inlets[i].has_next ||
+			 (intake->inlets[i].feed != NULL && other->max_drift > 0)) &&
+			needed > source->status.time.watermark)
 			flow_time_lower(&awaited, needed);
 	}
 	return awaited;
@@ -489,6 +512,7 @@ tick_if_awaited(FlowIntake *intake, Inlet *inlet, FlowEpoch *epoch)
 	TimestampTz clock_at =
 		status->await_clock > status->arrival ? status->await_clock : FLOW_TIME_MAX;
 	TimestampTz event_at = FLOW_TIME_MAX;
+	TimestampTz silent_to = epoch->now;
 	FlowChunk tick = flow_chunk_empty();
 
 	/* A source with a backlog is not idle.  A handler's job signals when it has none. */
@@ -497,13 +521,20 @@ tick_if_awaited(FlowIntake *intake, Inlet *inlet, FlowEpoch *epoch)
 		event_at = flow_source_next_tick(status, awaited_watermark(intake, source));
 	wake_by(epoch, event_at);
 	wake_by(epoch, clock_at);
+
+	/* A connector's source is known to be silent only up to a survey. */
+	if (event_at <= epoch->now && source->has_connector && status->time.has_event_time)
+	{
+		silent_to = inlet->feed ? flow_feed_catch_up(inlet->feed, event_at) : FLOW_TIME_MIN;
+		event_at = silent_to >= event_at ? event_at : FLOW_TIME_MAX;
+	}
 	if (Min(event_at, clock_at) > epoch->now)
 		return false;
 
 	if (event_at <= epoch->now && source->timed_by_handler)
 		tick.idle = true;
 	else if (event_at <= epoch->now && status->time.has_event_time)
-		flow_watermark_follow_clock(&status->time, epoch->now);
+		flow_watermark_follow_clock(&status->time, silent_to);
 	flow_time_raise(&intake->arrival, epoch->now);
 	tick.arrival = intake->arrival;
 	flow_source_append(source, &tick, false);
@@ -528,6 +559,77 @@ rescan_if_due(FlowSource *source, FlowEpoch *epoch)
 	/* Scans must not pile up behind a slow reader. */
 	wake_by(epoch, due > epoch->now ? due : epoch->now + RESCAN_RETRY);
 	return false;
+}
+
+/* Returns false if a feed has to be made anew. */
+static bool
+begin_feeds(FlowIntake *intake, const FlowEpoch *epoch)
+{
+	for (Inlet *inlet = intake->inlets; inlet < intake->inlets + intake->ninlets; inlet++)
+	{
+		if (inlet->feed == NULL && inlet->source->has_connector && !inlet->source->status.ended &&
+			!epoch->in_session)
+		{
+			MemoryContext caller = MemoryContextSwitchTo(intake->context);
+
+			inlet->feed = flow_feed_create(inlet->source);
+			MemoryContextSwitchTo(caller);
+		}
+		if (inlet->feed != NULL && !flow_feed_begin(inlet->feed, epoch))
+			return false;
+	}
+	return true;
+}
+
+/* The far side keeps what the log has no room for. */
+static bool
+may_read_feed(const FlowIntake *intake, const Inlet *inlet, FlowEpoch *epoch)
+{
+	const FlowSourceStatus *status = &inlet->source->status;
+
+	if (inlet->feed == NULL || status->ended || has_drifted(intake, inlet->source))
+		return false;
+	if (status->position - status->read_to <= flow_max_backlog)
+		return flow_feed_has_record(inlet->feed, epoch);
+	wake_by(epoch, epoch->now + FULL_LOG_RETRY);
+	return false;
+}
+
+/* A chunk from each in turn.  Returns true if no more can be taken now. */
+static bool
+read_feeds(FlowIntake *intake, FlowEpoch *epoch)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "flow feed", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	int64 room = epoch->max_deliveries;
+	bool has_read;
+
+	do
+	{
+		has_read = false;
+		for (Inlet *inlet = intake->inlets; inlet < intake->inlets + intake->ninlets; inlet++)
+		{
+			if (room > 0 && may_read_feed(intake, inlet, epoch))
+			{
+				room -= flow_feed_read_chunk(
+					inlet->feed, choose_arrival(intake, inlet, epoch, FLOW_TIME_MAX), room);
+				has_read = true;
+			}
+			if (inlet->feed != NULL && !inlet->source->status.ended &&
+				flow_feed_needs_mark(inlet->feed))
+			{
+				FlowChunk mark = flow_chunk_empty();
+
+				mark.arrival = choose_arrival(intake, inlet, epoch, FLOW_TIME_MAX);
+				flow_source_append(inlet->source, &mark, false);
+			}
+			MemoryContextReset(scratch);
+		}
+	} while (has_read && room > 0 && !epoch->out_of_time);
+	MemoryContextSwitchTo(caller);
+	intake->records_read = epoch->max_deliveries - room;
+	return !has_read;
 }
 
 static void
@@ -561,6 +663,8 @@ store_sources(FlowIntake *intake, FlowEpoch *epoch)
 	{
 		FlowSource *source = intake->inlets[i].source;
 
+		if (intake->inlets[i].feed != NULL)
+			flow_feed_end(intake->inlets[i].feed, epoch);
 		if (source->dedup != NULL)
 			flow_dedup_end(source->dedup, source->status.position);
 		if (!source->changed)
@@ -575,8 +679,9 @@ static FlowOutcome
 take_in(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
 {
 	bool has_drifted_rows = false;
-	bool again = false;
+	bool again;
 
+	intake->records_read = 0;
 	for (int i = 0; i < intake->ninlets; i++)
 	{
 		if (!intake->inlets[i].source->status.opened)
@@ -586,11 +691,12 @@ take_in(FlowIntake *intake, FlowEpoch *epoch, Snapshot snapshot)
 		}
 	}
 
+	again = intake->has_connectors && !read_feeds(intake, epoch);
 	if (!empty_inboxes(intake, epoch, epoch->inbox ? epoch->inbox : snapshot))
 		return FLOW_MORE;
 
 	for (int i = 0; i < intake->ninlets; i++)
-		has_drifted_rows |= intake->inlets[i].has_next;
+		has_drifted_rows |= intake->inlets[i].has_next || intake->inlets[i].feed != NULL;
 	for (int i = 0; i < intake->ninlets; i++)
 	{
 		Inlet *inlet = &intake->inlets[i];
@@ -613,15 +719,22 @@ flow_intake_epoch(FlowIntake *intake, FlowEpoch *epoch)
 
 	if (outcome == FLOW_IDLE)
 	{
-		Snapshot snapshot;
-
 		/* The epoch that found "done" has committed, or this intake would be gone. */
 		flow_set_logged_ticket(intake->pipeline->id, intake->pipeline->version, intake->done);
 		load_sources(intake, epoch);
-		snapshot = flow_epoch_begin(&intake->watches);
+		if (!begin_feeds(intake, epoch))
+			outcome = FLOW_CHANGED;
+	}
+	if (outcome == FLOW_IDLE)
+	{
+		Snapshot snapshot = flow_epoch_begin(&intake->watches);
+
 		outcome = take_in(intake, epoch, snapshot);
 		flow_epoch_end(epoch, snapshot);
 		store_sources(intake, epoch);
+
+		/* Only now, as no record is to blame for an error, and none could be narrowed down to. */
+		epoch->deliveries += intake->records_read;
 	}
 	flow_role_leave(scope);
 	return outcome;
@@ -646,6 +759,22 @@ flow_intake_open_small(FlowIntake *intake, FlowEpoch *epoch)
 	}
 	store_sources(intake, epoch);
 	flow_role_leave(scope);
+}
+
+bool
+flow_intake_has_connectors(const FlowIntake *intake)
+{
+	return intake->has_connectors;
+}
+
+bool
+flow_intake_has_news(FlowIntake *intake)
+{
+	bool has_news = false;
+
+	for (int i = 0; intake->has_connectors && i < intake->ninlets; i++)
+		has_news |= intake->inlets[i].feed != NULL && flow_feed_has_news(intake->inlets[i].feed);
+	return has_news;
 }
 
 bool

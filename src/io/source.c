@@ -47,7 +47,8 @@ flow_source_create(const FlowPipeline *pipeline, const FlowRecord *part, FlowWat
 	source->search_path = flow_plan_text(plan, "search_path");
 	source->query = flow_plan_text(plan, "query");
 	source->backfill = flow_plan_bool(plan, "backfill");
-	source->finite = flow_plan_bool(plan, "finite");
+	source->has_connector = flow_plan_object(plan, "connector") != NULL;
+	source->finite = flow_plan_bool(plan, "finite") && !source->has_connector;
 
 	scope = flow_role_enter_owner(pipeline->owner, source->search_path);
 	source->relid = flow_plan_relation(plan, "table");
@@ -88,6 +89,7 @@ flow_source_status(const FlowLogStatus *log)
 		.messages = flow_record_int64(log->row, "messages"),
 		.duplicates = flow_record_int64(log->row, "duplicates"),
 		.rate = flow_record_rate(log->row),
+		.read_to = log->read_to,
 		.is_read = log->read_to >= log->position,
 		.arrival = flow_record_time(log->row, "arrival"),
 		.scanned_at = flow_record_time(log->row, "scanned_at"),
@@ -96,6 +98,7 @@ flow_source_status(const FlowLogStatus *log)
 		.await_clock = log->await_clock,
 		.rescan_every = flow_plan_int(log->plan, "rescan_every"),
 		.max_drift = flow_plan_int(log->plan, "max_drift"),
+		.has_connector = flow_plan_object(log->plan, "connector") != NULL,
 	};
 }
 

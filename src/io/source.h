@@ -22,9 +22,10 @@ typedef struct FlowSourceStatus
 	int64 messages;
 	int64 duplicates;
 	FlowRate rate;
-	bool is_read; /* to its end, by all its readers */
+	int64 read_to; /* by all its readers */
+	bool is_read;  /* that is its end */
 	TimestampTz arrival;
-	TimestampTz scanned_at;
+	TimestampTz scanned_at; /* with a connector, what it has caught up with */
 	FlowSourceTime time;
 
 	/* What the jobs after it wait for; FLOW_TIME_MAX for nothing. */
@@ -34,6 +35,7 @@ typedef struct FlowSourceStatus
 	/* From its plan, in microseconds; 0 for none. */
 	int64 rescan_every;
 	int64 max_drift;
+	bool has_connector;
 } FlowSourceStatus;
 
 typedef struct FlowSource
@@ -43,10 +45,11 @@ typedef struct FlowSource
 	const FlowPipeline *pipeline;
 	char *search_path;
 	Oid relid;	 /* the table or queue, */
-	char *query; /* or else this */
+	char *query; /* or this, */
+	bool has_connector;
 	bool backfill;
 	Expr *backfill_where; /* or NULL */
-	bool finite;
+	bool finite;		  /* it ends with its backfill */
 	FlowLog *log;
 	TupleDesc row_desc;
 	int *stored_columns;

@@ -8,6 +8,7 @@
 
 #include "base/catalog.h"
 #include "base/role.h"
+#include "io/outbox.h"
 #include "io/sink.h"
 #include "io/stream.h"
 #include "miscadmin.h"
@@ -78,6 +79,14 @@ assemble_fused(FlowJob *job, const char *name)
 	return flow_stage_make_writer(stage);
 }
 
+static FlowWriter *
+assemble_sink(FlowJob *job, const Jsonb *plan, const FlowOutput *output)
+{
+	if (flow_plan_text(plan, "table") == NULL)
+		return flow_outbox_create(job, plan, output->stream, output->desc);
+	return flow_sink_create(job, plan, output->stream, output->desc);
+}
+
 static void
 add_part(FlowJob *job, FlowOutput *output, FlowWriter *writer)
 {
@@ -102,8 +111,7 @@ assemble_outputs(FlowJob *job, const Jsonb *plan)
 		output->stream = flow_plan_text(output_plan, "stream");
 		output->desc = flow_watch_row_type(&job->watches, flow_plan_type(output_plan, "row_type"));
 		foreach(reader, flow_plan_list(output_plan, "sinks"))
-			add_part(job, output,
-					 flow_sink_create(job, lfirst(reader), output->stream, output->desc));
+			add_part(job, output, assemble_sink(job, lfirst(reader), output));
 		foreach(reader, flow_plan_list(output_plan, "fused"))
 			add_part(job, output, assemble_fused(job, lfirst(reader)));
 		if (flow_plan_bool(output_plan, "logged"))

@@ -44,7 +44,7 @@ flow_crash_note_deaths(FlowCrashWatch *watch, const FlowTask *task)
 {
 	TimestampTz troubled_at = (TimestampTz) pg_atomic_read_u64(&flow_shared->troubled_at);
 
-	if (task->kind != FLOW_TASK_KEEPER && troubled_at != watch->troubled_at &&
+	if (flow_task_delivers(task) && troubled_at != watch->troubled_at &&
 		troubled_at > task->pipeline->version - VERSION_OFFSET)
 		watch->remaining_us =
 			(int64) WATCHED_EPOCHS * 1000 *

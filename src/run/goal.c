@@ -8,10 +8,11 @@
  *
  * Those readers may leave rows in further logs or in a source of the pipeline, or
  * timers that the clock has already made due.  Then there is another round, up to
- * as many as could be needed.
+ * as many as could be needed.  Last, the outboxes must be sent as far as they then reach.
  */
 #include "postgres.h"
 
+#include "base/rows.h"
 #include "base/shmem.h"
 #include "io/source.h"
 #include "run/goal.h"
@@ -31,8 +32,9 @@ struct FlowGoal
 	int64 version;
 	TimestampTz moment;
 	int rounds_left;
-	bool ended;	 /* all the logs had, at the last look */
-	bool logged; /* the round's first phase is over */
+	bool ended;		  /* all the logs had, at the last look */
+	bool logged;	  /* the round's first phase is over */
+	int64 last_batch; /* in its outboxes when the rounds were over; -1 until then */
 	int nlogs;
 	LogGoal logs[FLEXIBLE_ARRAY_MEMBER];
 };
@@ -65,6 +67,7 @@ flow_goal_create(int32 pipeline, int64 version)
 	goal->pipeline = pipeline;
 	goal->version = version;
 	goal->moment = GetCurrentTimestamp();
+	goal->last_batch = -1;
 	goal->nlogs = list_length(logs);
 	for (int i = 0; i < goal->nlogs; i++)
 	{
@@ -80,12 +83,12 @@ flow_goal_create(int32 pipeline, int64 version)
 	return goal;
 }
 
-/* Does the intake have a tick or a scan to make, for the time up to the moment? */
+/* Does the intake have a tick, a scan or a survey to make, for the time up to the moment? */
 static bool
 owes_chunk(const FlowGoal *goal, const FlowSourceStatus *status)
 {
 	return !status->opened || flow_source_next_tick(status, status->await_event) <= goal->moment ||
-		   (status->rescan_every > 0 &&
+		   ((status->rescan_every > 0 || (status->has_connector && !status->ended)) &&
 			flow_time_plus(status->scanned_at, status->rescan_every) <= goal->moment);
 }
 
@@ -173,9 +176,8 @@ needs_another_round(const FlowGoal *goal, List *logs)
 	return false;
 }
 
-/* Needs READ COMMITTED, to see others' progress. */
-bool
-flow_goal_reached(FlowGoal *goal)
+static bool
+rounds_are_over(FlowGoal *goal)
 {
 	for (;;)
 	{
@@ -202,6 +204,24 @@ flow_goal_reached(FlowGoal *goal)
 			return true;
 		begin_round(goal);
 	}
+}
+
+/* Needs READ COMMITTED, to see others' progress. */
+bool
+flow_goal_reached(FlowGoal *goal)
+{
+	FlowRecord *outboxes;
+
+	if (goal->last_batch < 0 && !rounds_are_over(goal))
+		return false;
+	if (flow_rows(NULL, "endpoint_pkey", FLOW_INDEX_KEY(goal->pipeline)) == NIL)
+		return true;
+
+	outboxes =
+		flow_sql_first("SELECT * FROM flow.outbox_range($1)", flow_arg_int32(goal->pipeline));
+	if (goal->last_batch < 0)
+		goal->last_batch = flow_record_int64(outboxes, "last");
+	return flow_record_int64(outboxes, "first") > goal->last_batch;
 }
 
 /* Once it is reached: is that the end of all input? */

@@ -108,7 +108,13 @@ next_state(FlowKeeper *keeper)
 		return "completed";
 	if (strcmp(keeper->state, "draining") == 0)
 		return flow_record_bool(row, "drained") ? "stopped" : NULL;
-	return keeper->goal != NULL && flow_goal_reached(keeper->goal) ? "draining" : NULL;
+	if (keeper->goal == NULL)
+		return NULL;
+	if (flow_goal_reached(keeper->goal))
+		return "draining";
+	if (!flow_goal_is_logged(keeper->goal))
+		flow_signal(MyDatabaseId, FLOW_SIGNAL_HURRY, flow_name_id(keeper->pipeline->name));
+	return NULL;
 }
 
 FlowOutcome

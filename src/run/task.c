@@ -15,6 +15,7 @@
 #include "base/signal.h"
 #include "base/watchdog.h"
 #include "io/intake.h"
+#include "io/sender.h"
 #include "ops/stage.h"
 #include "run/assemble.h"
 #include "run/keeper.h"
@@ -93,6 +94,29 @@ flow_job_tasks(const FlowPipeline *pipeline)
 	return tasks;
 }
 
+List *
+flow_sender_tasks(const FlowPipeline *pipeline)
+{
+	List *tasks = NIL;
+	ListCell *cell;
+
+	foreach(cell,
+			flow_sql("SELECT id, name FROM flow.part"
+					 " WHERE pipeline = $1 AND kind = 'sink' AND plan ? 'connector' ORDER BY id",
+					 flow_arg_int32(pipeline->id)))
+	{
+		FlowTask *task = flow_task_create(FLOW_TASK_SENDER, pipeline);
+
+		task->part = flow_record_int32(lfirst(cell), "id");
+		task->partition = -1;
+		task->name = flow_record_text(lfirst(cell), "name");
+		task->ordinal = task->part + 1;
+		task->logs = list_make1_int(task->part);
+		tasks = lappend(tasks, task);
+	}
+	return tasks;
+}
+
 void
 flow_task_discard(FlowTask *task)
 {
@@ -110,6 +134,8 @@ flow_task_describe(const FlowTask *task)
 	if (task->kind == FLOW_TASK_JOB)
 		return psprintf("pipeline \"%s\", computation \"%s\", partition %d", task->pipeline->name,
 						task->name, task->partition);
+	if (task->kind == FLOW_TASK_SENDER)
+		return psprintf("pipeline \"%s\", sink \"%s\"", task->pipeline->name, task->name);
 	return psprintf("pipeline \"%s\", %s", task->pipeline->name,
 					task->kind == FLOW_TASK_INTAKE ? "intake" : "keeper");
 }
@@ -135,6 +161,8 @@ assemble(FlowTask *task, const FlowEpoch *epoch)
 		task->job = flow_assemble_job(task->pipeline, task->part, task->partition);
 	else if (task->kind == FLOW_TASK_INTAKE)
 		task->intake = flow_intake_create(task->pipeline);
+	else if (task->kind == FLOW_TASK_SENDER)
+		task->sender = flow_sender_create(task->pipeline, task->name);
 	else
 		task->keeper = flow_keeper_create(task->pipeline);
 	MemoryContextSwitchTo(caller);
@@ -210,6 +238,8 @@ run_epoch(FlowTask *task, FlowEpoch *epoch)
 		outcome = run_job(task, epoch, status);
 	else if (task->kind == FLOW_TASK_INTAKE)
 		outcome = flow_intake_epoch(task->intake, epoch);
+	else if (task->kind == FLOW_TASK_SENDER)
+		outcome = flow_sender_epoch(task->sender, epoch);
 	else
 		outcome = flow_keeper_epoch(task->keeper, epoch);
 
@@ -286,7 +316,7 @@ flow_task_setting(const FlowTask *task, const char *name, int by_default)
 static Size
 cache_memory(const FlowTask *task)
 {
-	if (task->context == NULL || task->kind == FLOW_TASK_KEEPER)
+	if (task->context == NULL || !flow_task_delivers(task))
 		return 0;
 	return task->kind == FLOW_TASK_JOB ? task->job->op->memory(task->job->op)
 									   : flow_intake_memory(task->intake);
@@ -348,9 +378,8 @@ flow_task_limit_epoch(const FlowTask *task, List *tasks, FlowEpoch *epoch)
 
 	epoch->max_deliveries = flow_task_setting(task, "max_rows_per_epoch", flow_max_rows_per_epoch);
 	flow_retry_prepare(&task->retry, epoch);
-	if (task->kind == FLOW_TASK_KEEPER ||
-		(task->kind == FLOW_TASK_INTAKE && task->context != NULL &&
-		 !flow_intake_has_cache(task->intake)))
+	if (!flow_task_delivers(task) || (task->kind == FLOW_TASK_INTAKE && task->context != NULL &&
+									  !flow_intake_has_cache(task->intake)))
 		return;
 	epoch->held_limit = share_of_held(tasks, task, total / HELD_FRACTION);
 	epoch->cache_limit = Max(make_room(tasks, task, total - total / HELD_FRACTION), LEAST_CACHE);

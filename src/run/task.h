@@ -14,18 +14,19 @@ typedef enum FlowTaskKind
 	FLOW_TASK_INTAKE,
 	FLOW_TASK_JOB,
 	FLOW_TASK_KEEPER,
+	FLOW_TASK_SENDER,
 } FlowTaskKind;
 
 typedef struct FlowTask
 {
 	FlowTaskKind kind;
 	const FlowPipeline *pipeline;
-	int32 part; /* if not a job, these are the negated pipeline and the kind */
-	int32 partition;
-	char *name;		   /* of the job's computation */
+	int32 part;		   /* for the intake and the keeper, the negated pipeline */
+	int32 partition;   /* for those, the kind; for a sender, -1 */
+	char *name;		   /* of its computation or sink */
 	char *search_path; /* likewise */
 	int ordinal;	   /* spreads a pipeline's tasks over its workers */
-	List *logs;		   /* the ids of those that a job reads */
+	List *logs;		   /* the ids of those that a job reads; a sender's own */
 	Jsonb *settings;   /* from flow.configure() */
 	MemoryContext parent;
 	FlowRetry retry;
@@ -37,12 +38,21 @@ typedef struct FlowTask
 		FlowJob *job;
 		struct FlowIntake *intake;
 		struct FlowKeeper *keeper;
+		struct FlowSender *sender;
 	};
 } FlowTask;
+
+/* Does it take in messages, with their caches and their users' code? */
+static inline bool
+flow_task_delivers(const FlowTask *task)
+{
+	return task->kind == FLOW_TASK_INTAKE || task->kind == FLOW_TASK_JOB;
+}
 
 extern FlowPipeline *flow_pipeline_from_record(const FlowRecord *record);
 extern FlowTask *flow_task_create(FlowTaskKind kind, const FlowPipeline *pipeline);
 extern List *flow_job_tasks(const FlowPipeline *pipeline);
+extern List *flow_sender_tasks(const FlowPipeline *pipeline);
 extern bool flow_task_take_lease(const FlowTask *task, bool wait);
 extern FlowOutcome flow_task_run(FlowTask *task, FlowEpoch *epoch);
 extern void flow_task_discard(FlowTask *task);

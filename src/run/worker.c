@@ -16,6 +16,8 @@
 #include "base/signal.h"
 #include "commands/extension.h"
 #include "core/retry.h"
+#include "io/intake.h"
+#include "io/sender.h"
 #include "pgstat.h"
 #include "run/crash.h"
 #include "run/keeper.h"
@@ -43,6 +45,8 @@ typedef struct Duty
 	FlowListener hurry;
 	TimestampTz rests_until; /* an intake gathers commits until then, unless it is hurried */
 	bool has_put_off_work;
+	bool is_hurried; /* these two are for its next epoch */
+	bool retry_now;
 	TimestampTz wake_at;
 	long blocked_ms;
 	FlowCrashWatch crashes;
@@ -94,7 +98,7 @@ create_duty(FlowTask *task)
 	duty->task = task;
 	duty->asked_to_retry = flow_listen(FLOW_SIGNAL_RETRY, task->pipeline->id);
 	duty->hurry = flow_listen(FLOW_SIGNAL_HURRY, flow_name_id(task->pipeline->name));
-	if (task->kind != FLOW_TASK_JOB)
+	if (task->kind == FLOW_TASK_INTAKE || task->kind == FLOW_TASK_KEEPER)
 		listen_for(duty, task->kind == FLOW_TASK_INTAKE ? FLOW_SIGNAL_INBOX : FLOW_SIGNAL_PROGRESS,
 				   task->pipeline->id);
 	foreach(cell, task->logs)
@@ -105,9 +109,14 @@ create_duty(FlowTask *task)
 static bool
 has_heard_of_work(Duty *duty)
 {
+	FlowTask *task = duty->task;
 	bool heard = false;
 	ListCell *cell;
 
+	if (task->kind == FLOW_TASK_INTAKE && task->intake != NULL)
+		heard = flow_intake_has_news(task->intake);
+	else if (task->kind == FLOW_TASK_SENDER && task->sender != NULL)
+		heard = flow_sender_has_news(task->sender);
 	foreach(cell, duty->listeners)
 		heard |= flow_listener_heard(lfirst(cell));
 	return heard;
@@ -129,7 +138,8 @@ create_running(const FlowRecord *record)
 	if (strcmp(state, "working") == 0)
 		all = list_make1(flow_task_create(FLOW_TASK_INTAKE, entry->pipeline));
 	if (strcmp(state, "pausing") != 0)
-		all = list_concat(all, flow_job_tasks(entry->pipeline));
+		all = list_concat(list_concat(all, flow_job_tasks(entry->pipeline)),
+						  flow_sender_tasks(entry->pipeline));
 	all = lappend(all, flow_task_create(FLOW_TASK_KEEPER, entry->pipeline));
 
 	foreach(cell, all)
@@ -340,6 +350,8 @@ schedule(Duty *duty, FlowOutcome outcome)
 				duty->rests_until = TimestampTzPlusMilliseconds(epoch.now, flow_intake_interval);
 			break;
 		case FLOW_BLOCKED:
+			duty->is_hurried = epoch.is_hurried;
+			duty->retry_now = epoch.retry_now;
 			duty->wake_at = after_ms(duty->blocked_ms);
 			break;
 		case FLOW_CHANGED:
@@ -381,6 +393,8 @@ run_duty(Duty *duty)
 	epoch = (FlowEpoch){
 		.now = GetCurrentTimestamp(),
 		.idle_advance = true,
+		.is_hurried = duty->is_hurried,
+		.retry_now = duty->retry_now,
 		.notes = notes,
 	};
 	flow_task_limit_epoch(task, tasks, &epoch);
@@ -388,7 +402,10 @@ run_duty(Duty *duty)
 
 	PG_TRY();
 	{
-		if (flow_crash_begin_attempt(&duty->crashes, task, &epoch))
+		if (task->kind == FLOW_TASK_SENDER && task->sender &&
+			!flow_sender_send(task->sender, &epoch))
+			outcome = FLOW_MORE;
+		else if (flow_crash_begin_attempt(&duty->crashes, task, &epoch))
 			outcome = run_in_transaction(task, duration);
 	}
 	PG_CATCH();
@@ -398,6 +415,7 @@ run_duty(Duty *duty)
 	PG_END_TRY();
 
 	reset_after_epoch();
+	duty->is_hurried = duty->retry_now = false;
 	flow_crash_end_attempt(&duty->crashes, task, &epoch, outcome);
 	if (error != NULL)
 		handle_failure(duty, error, report);
@@ -410,17 +428,22 @@ run_duty(Duty *duty)
 static bool
 intake_is_due(Duty *duty, bool due)
 {
+	const FlowIntake *intake = duty->task->intake;
+
 	if (!duty->has_put_off_work && has_heard_of_work(duty))
 	{
 		duty->has_put_off_work = true;
 		flow_time_lower(&duty->wake_at, duty->rests_until);
 		due = duty->wake_at <= GetCurrentTimestamp();
 	}
-	if (!due && !(duty->has_put_off_work && flow_listener_heard(&duty->hurry)))
+	/* Only a connector's source may have rows that no signal has told of. */
+	if ((due || duty->has_put_off_work || (intake != NULL && flow_intake_has_connectors(intake))) &&
+		flow_listener_heard(&duty->hurry))
+		due = duty->is_hurried = true;
+	if (!due)
 		return false;
 
 	/* This epoch answers all that has been asked so far. */
-	flow_listener_heard(&duty->hurry);
 	has_heard_of_work(duty);
 	duty->has_put_off_work = false;
 	return true;
@@ -435,11 +458,10 @@ is_due(Duty *duty)
 		task->kind == FLOW_TASK_KEEPER && task->keeper && !flow_keeper_is_eager(task->keeper);
 	bool due = duty->wake_at != FLOW_TIME_MAX && duty->wake_at <= GetCurrentTimestamp();
 
-	if (duty->task->retry.attempts > 0)
-	{
-		has_heard_of_work(duty);
-		return flow_listener_heard(&duty->asked_to_retry) || due;
-	}
+	if (flow_listener_heard(&duty->asked_to_retry))
+		due = duty->retry_now = true;
+	if (task->retry.attempts > 0)
+		return (has_heard_of_work(duty) && task->kind == FLOW_TASK_SENDER && task->sender) || due;
 	if (task->kind == FLOW_TASK_INTAKE)
 		return intake_is_due(duty, due);
 	if (!lazy)

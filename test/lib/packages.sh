@@ -42,6 +42,13 @@ need_protobuf() {
 	need protobuf-c-compiler has protoc-c
 }
 
+# What src/connectors is built with.
+need_connectors() {
+	need pkg-config has pkg-config
+	need librdkafka-dev pkg-config --exists rdkafka
+	need libcurl4-openssl-dev pkg-config --exists libcurl
+}
+
 # update_apt WHAT: gets apt ready, or tells the user to install WHAT.
 update_apt() {
 	if $apt_updated; then return; fi

@@ -88,10 +88,14 @@ install_flow() {
 	local module
 
 	[[ -d $sandbox/pg ]] || copy_postgres
-	build .
+	build . CONNECTORS=
 	for module; do
-		# A module's Makefile does not know that it depends on flow.h.
-		[[ ! -d $top/$module ]] || build "$module" --always-make
+		# An example's Makefile does not know that it depends on flow.h.
+		if [[ $module == src/* ]]; then
+			build "$module"
+		elif [[ -d $top/$module ]]; then
+			build "$module" --always-make
+		fi
 	done
 	# The server's user may be unable to enter the checkout.
 	cd "$home"

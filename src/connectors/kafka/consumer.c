@@ -1,0 +1,275 @@
+/*
+ * consumer.c
+ *		Reading a topic.
+ *
+ * Flow has the offsets, so the consumer is assigned its partitions and joins no group.
+ * What it commits to one is only for tools that show the lag.
+ */
+#include "postgres.h"
+
+#include "kafka.h"
+
+/* Looks up a timestamp or a logical offset in all partitions.  Returns NULL if that failed. */
+static rd_kafka_topic_partition_list_t *
+list_offsets(KafkaClient *client, const rd_kafka_topic_partition_list_t *partitions, int64 time)
+{
+	rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_copy(partitions);
+	rd_kafka_resp_err_t code;
+
+	for (int i = 0; i < list->cnt; i++)
+		list->elems[i].offset = time;
+	code = rd_kafka_offsets_for_times(client->handle, list, KAFKA_CALL_MS);
+	for (int i = 0; code == RD_KAFKA_RESP_ERR_NO_ERROR && i < list->cnt; i++)
+	{
+		code = list->elems[i].err;
+		if (code == RD_KAFKA_RESP_ERR_NO_ERROR && time < 0 && list->elems[i].offset < 0)
+			code = RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE;
+	}
+	if (code == RD_KAFKA_RESP_ERR_NO_ERROR)
+		return list;
+	rd_kafka_topic_partition_list_destroy(list);
+	kafka_fail(client, "find the offsets of", code, NULL);
+	return NULL;
+}
+
+/* Sets one field of each extent. */
+static bool
+find_offsets(KafkaClient *client, const rd_kafka_topic_partition_list_t *partitions, int64 time,
+			 Size field)
+{
+	rd_kafka_topic_partition_list_t *list = list_offsets(client, partitions, time);
+
+	if (list == NULL)
+		return false;
+	for (int i = 0; i < list->cnt; i++)
+	{
+		client->extents[i].partition = list->elems[i].partition;
+		*(int64 *) ((char *) &client->extents[i] + field) = list->elems[i].offset;
+	}
+	rd_kafka_topic_partition_list_destroy(list);
+	return true;
+}
+
+/* With read_committed, a partition ends before its first open transaction. */
+static bool
+measure(KafkaClient *client, const rd_kafka_topic_partition_list_t *partitions)
+{
+	bool has_new = partitions->cnt > client->nfollowed;
+
+	free(client->extents);
+	client->extents = calloc(partitions->cnt, sizeof(FlowExtent));
+	client->nextents = partitions->cnt;
+	if (client->extents == NULL)
+		return kafka_fail(client, "look up", RD_KAFKA_RESP_ERR__CRIT_SYS_RESOURCE, NULL);
+
+	if ((has_new && !find_offsets(client, partitions, RD_KAFKA_OFFSET_BEGINNING,
+								  offsetof(FlowExtent, first))) ||
+		!find_offsets(client, partitions, RD_KAFKA_OFFSET_END, offsetof(FlowExtent, end)) ||
+		(has_new && client->start >= 0 &&
+		 !find_offsets(client, partitions, client->start, offsetof(FlowExtent, start))))
+		return false;
+
+	for (FlowExtent *extent = client->extents; extent < client->extents + client->nextents;
+		 extent++)
+	{
+		if (client->start == RD_KAFKA_OFFSET_BEGINNING)
+			extent->start = extent->first;
+		else if (client->start < 0 || extent->start < 0 || extent->start > extent->end)
+			extent->start = extent->end;
+	}
+	return true;
+}
+
+static bool
+survey(KafkaClient *client)
+{
+	const struct rd_kafka_metadata *metadata = kafka_describe_topic(client);
+	rd_kafka_topic_partition_list_t *all;
+	bool has_succeeded;
+	int count;
+
+	if (metadata == NULL)
+		return false;
+	count = metadata->topics[0].partition_cnt;
+	rd_kafka_metadata_destroy(metadata);
+
+	for (int i = 0; client->chosen != NULL && i < client->chosen->cnt; i++)
+	{
+		if (client->chosen->elems[i].partition >= count)
+			return kafka_fail(client, "read", RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION,
+							  "it lacks one of those in option \"partitions\"");
+	}
+	all = rd_kafka_topic_partition_list_new(count);
+	rd_kafka_topic_partition_list_add_range(all, rd_kafka_topic_name(client->topic), 0, count - 1);
+	has_succeeded = measure(client, client->chosen ? client->chosen : all);
+	rd_kafka_topic_partition_list_destroy(all);
+	return has_succeeded;
+}
+
+static void
+open_consumer(FlowEndpoint *endpoint)
+{
+	Kafka *kafka = endpoint->state;
+	const char *topic = flow_option(endpoint, "topic");
+	const char *group = flow_option(endpoint, "group");
+	rd_kafka_conf_t *conf = kafka_conf(endpoint);
+	rd_kafka_queue_t *queue;
+	KafkaClient *client;
+	ListCell *cell;
+
+	kafka_set(conf, "group.id", group && group[0] ? group : psprintf("flow.%s", endpoint->name));
+	kafka_set(conf, "isolation.level", "read_committed");
+	kafka_set(conf, "auto.offset.reset", "error");
+	kafka_set(conf, "enable.partition.eof", "true");
+	kafka_set(conf, "enable.auto.offset.store", "false");
+	kafka_set(conf, "auto.commit.interval.ms", "1000");
+	kafka_set(conf, "session.timeout.ms", "10000"); /* closing waits no longer for a commit */
+	kafka_set(conf, "fetch.wait.max.ms", "100");	/* a survey queues behind a fetch */
+	kafka_set(conf, "check.crcs", "true");
+	client = kafka->client = kafka_client_open(RD_KAFKA_CONSUMER, conf, topic);
+
+	client->start = kafka->start;
+	if (kafka->partitions != NIL)
+		client->chosen = rd_kafka_topic_partition_list_new(list_length(kafka->partitions));
+	foreach(cell, kafka->partitions)
+		rd_kafka_topic_partition_list_add(client->chosen, topic, lfirst_int(cell));
+
+	queue = rd_kafka_queue_get_consumer(client->handle);
+	rd_kafka_queue_cb_event_enable(queue, kafka_client_notify, client);
+	rd_kafka_queue_destroy(queue);
+}
+
+void
+kafka_survey(FlowEndpoint *endpoint)
+{
+	Kafka *kafka = endpoint->state;
+
+	if (kafka->client == NULL)
+		open_consumer(endpoint);
+	kafka->client->nfollowed = kafka->nfollowed;
+	kafka_errand_start(kafka->client, survey);
+}
+
+bool
+kafka_surveyed(FlowEndpoint *endpoint, const FlowExtent **extents, int *count)
+{
+	KafkaClient *client = ((Kafka *) endpoint->state)->client;
+	bool has_succeeded;
+
+	if (!kafka_errand_is_over(client, &has_succeeded))
+		return false;
+	if (!has_succeeded)
+		flow_report_trouble(endpoint, client->failure, client->is_lasting);
+	*extents = client->extents;
+	*count = has_succeeded ? client->nextents : -1;
+	return true;
+}
+
+static rd_kafka_topic_partition_list_t *
+one_offset(const KafkaClient *client, int32 partition, int64 offset)
+{
+	rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
+
+	rd_kafka_topic_partition_list_add(list, rd_kafka_topic_name(client->topic), partition)->offset =
+		offset;
+	return list;
+}
+
+void
+kafka_follow(FlowEndpoint *endpoint, int32 partition, int64 offset)
+{
+	Kafka *kafka = endpoint->state;
+	rd_kafka_topic_partition_list_t *list = one_offset(kafka->client, partition, offset);
+	rd_kafka_error_t *error = rd_kafka_incremental_assign(kafka->client->handle, list);
+	rd_kafka_resp_err_t code = rd_kafka_error_code(error);
+
+	rd_kafka_error_destroy(error);
+	rd_kafka_topic_partition_list_destroy(list);
+	if (code != RD_KAFKA_RESP_ERR_NO_ERROR)
+		elog(ERROR, "could not follow partition %d: %s", partition, rd_kafka_err2str(code));
+	kafka->nfollowed++;
+}
+
+/* A failure only leaves the tools behind. */
+void
+kafka_report(FlowEndpoint *endpoint, int32 partition, int64 offset)
+{
+	KafkaClient *client = ((Kafka *) endpoint->state)->client;
+	rd_kafka_topic_partition_list_t *list = one_offset(client, partition, offset);
+
+	rd_kafka_offsets_store(client->handle, list);
+	rd_kafka_topic_partition_list_destroy(list);
+}
+
+static FlowBytes
+headers_as_json(Kafka *kafka, const rd_kafka_message_t *message)
+{
+	StringInfo json = &kafka->headers;
+	rd_kafka_headers_t *headers = NULL;
+	const char *name;
+	const void *value;
+	size_t size;
+
+	rd_kafka_message_headers(message, &headers);
+	resetStringInfo(json);
+	appendStringInfoChar(json, '{');
+	for (int i = 0; headers != NULL && rd_kafka_header_get_all(headers, i, &name, &value, &size) ==
+										   RD_KAFKA_RESP_ERR_NO_ERROR;
+		 i++)
+	{
+		appendStringInfoString(json, i > 0 ? "," : "");
+		flow_append_json_bytes(json, (FlowBytes){name, (int) strlen(name)});
+		appendStringInfoChar(json, ':');
+		flow_append_json_bytes(json, (FlowBytes){value, (int) size});
+	}
+	appendStringInfoChar(json, '}');
+	return (FlowBytes){json->data, json->len};
+}
+
+/*
+ * After some errors, such as a corrupt batch, librdkafka would go on with the next record.  So each
+ * closes the endpoint, which is then read again from the stored offsets.  Its first survey will
+ * tell if one of those is out of range.
+ */
+static void
+raise_fetch_error(const rd_kafka_message_t *message)
+{
+	ereport(ERROR,
+			errcode(message->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET
+						? ERRCODE_T_R_SERIALIZATION_FAILURE
+						: ERRCODE_CONNECTION_FAILURE),
+			errmsg("could not read partition %d from Kafka: %s", message->partition,
+				   rd_kafka_message_errstr(message)));
+}
+
+bool
+kafka_read(FlowEndpoint *endpoint, FlowEnvelope *envelope)
+{
+	Kafka *kafka = endpoint->state;
+	KafkaClient *client = kafka->client;
+	const rd_kafka_message_t *message;
+	int64 time;
+
+	if (client->message != NULL)
+		rd_kafka_message_destroy(client->message);
+	message = client->message = rd_kafka_consumer_poll(client->handle, 0);
+	if (message == NULL)
+		return false;
+
+	/* The end of a partition may be beyond its last record, as transactions leave markers. */
+	*envelope = (FlowEnvelope){message->partition, message->offset, .is_gap = true};
+	if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
+		return true;
+	if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR)
+		raise_fetch_error(message);
+
+	time = rd_kafka_message_timestamp(message, NULL);
+	envelope->is_gap = false;
+	envelope->time =
+		time < 0 || time > END_TIMESTAMP / 1000 ? DT_NOBEGIN : KAFKA_EPOCH + time * 1000;
+	envelope->key = (FlowBytes){message->key, (int) message->key_len};
+	envelope->value = (FlowBytes){message->payload, (int) message->len};
+	if (endpoint->wants_headers)
+		envelope->headers = headers_as_json(kafka, message);
+	return true;
+}
