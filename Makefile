@@ -1,6 +1,6 @@
 TOP := $(dir $(firstword $(MAKEFILE_LIST)))
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(TOP)flow.control)
-TASKS = check model chaos soak check-versions check-upgrade check-packages check-prometheus \
+TASKS = check check-kafka model chaos soak check-versions check-upgrade check-packages check-prometheus \
 	check-sanitizers check-assertions check-valgrind accept demo bench lint format dist
 
 # The tasks install PostgreSQL where it is missing, so they do without PGXS.
@@ -14,6 +14,9 @@ $(foreach name,CSV KEY TIME DELIMITER,$(eval override export $(name) := $$(value
 
 check:
 	@$(TOP)test/check.sh $(TESTS)
+
+check-kafka:
+	@cd $(TOP) && test/check.sh $(or $(TESTS),test/kafka/*.pl)
 
 model:
 	@FLOW_MODEL_SEEDS=$(or $(SEEDS),1-2000) $(TOP)test/check.sh test/t/060_model.pl

@@ -10,6 +10,8 @@
 source "$(dirname "$0")/lib/sandbox.sh"
 # shellcheck source=test/lib/servers.sh
 source "$top/test/lib/servers.sh"
+# shellcheck source=test/lib/kafka.sh
+source "$top/test/lib/kafka.sh"
 shopt -s nullglob
 
 # With glibc, makes a use of freed memory show.
@@ -29,8 +31,8 @@ sort_tests() {
 		sql/flow--*) ;;
 		sql/*.sql) regress+=("$(basename "$test" .sql)") ;;
 		test/pgtap/*.sql) pgtap+=("$test") ;;
-		test/t/*.pl | test/long/*.pl) tap+=("$test") ;;
-		*) die "$test is not in sql/, test/pgtap/, test/t/ or test/long/." ;;
+		test/t/*.pl | test/long/*.pl | test/kafka/*.pl) tap+=("$test") ;;
+		*) die "$test is not in sql/, test/pgtap/, test/t/, test/long/ or test/kafka/." ;;
 		esac
 	done
 }
@@ -58,7 +60,9 @@ install_packages() {
 		need_protobuf
 		modules+=(examples/proto_parser)
 	fi
+	[[ ${tap[*]} != *test/kafka/* ]] || need_kafka
 	install_missing
+	[[ ${tap[*]} != *test/kafka/* ]] || install_kafka
 	if [[ ${tap[*]} == */prometheus.pl* ]]; then
 		unpack_programs "$sandbox/prometheus" prometheus prometheus-postgres-exporter
 		# A package of its own from Debian 13 on.
