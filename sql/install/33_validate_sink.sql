@@ -58,7 +58,7 @@ RETURNS jsonb STABLE
         'row_type', row_type::text,
         'sinks', (SELECT jsonb_agg(jsonb_build_object('name', key, 'table', value -> 'to_table',
                                                       'mode', flow.sink_mode(p.spec, value))
-                                   || flow.pick(value, 'on_error'))
+                                   || flow.pick(value, 'on_error', 'processing_mode'))
                   FROM jsonb_each(p.spec -> 'sinks')
                   WHERE value ->> 'stream' = stream AND key = coalesce(sink, key)));
 
@@ -69,11 +69,9 @@ DECLARE
     target regclass := relation.oid;
     mode text := flow.sink_mode(p.spec, sink);
 BEGIN
-    IF relation.relkind NOT IN ('r', 'p', 'v')
-       OR EXISTS (SELECT FROM pg_partition_tree(target) t JOIN pg_class c ON c.oid = t.relid
-                  WHERE c.relkind = 'f') THEN
-        PERFORM flow.fail(format('%s is not a local table', target),
-                          'Only a table, view or queue of this database can be written exactly once.',
+    PERFORM flow.check_foreign_sink(sink, target);
+    IF relation.relkind NOT IN ('r', 'p', 'v', 'f') THEN
+        PERFORM flow.fail(format('%s cannot be written', target), 'Name a table, view or queue.',
                           'wrong_object_type');
     ELSIF relation.relkind = 'v' AND mode = 'append' AND pg_relation_is_updatable(target, true) & 8 = 0 THEN
         PERFORM flow.fail(format('view %s takes no inserts', target),

@@ -29,7 +29,7 @@ BEGIN ATOMIC
         ('{computation}', '{on_visit, state_ttl, visit_every}', 'string', NULL),
         ('{computation}', '{in_order}', 'boolean', 'false'),
         ('{computation, window}', '{partitions}', 'integer', NULL),
-        ('{computation}', '{processing_mode}', 'string', '"exactly_once"'),
+        ('{computation, sink}', '{processing_mode}', 'string', '"exactly_once"'),
         ('{computation, window, input}', '{group_by}', 'array of strings', NULL),
         ('{computation, timer_stream}', '{on_timer}', 'string', NULL),
         ('{computation, timer_stream}', '{timers}', 'string', '"event_time"'),

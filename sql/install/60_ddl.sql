@@ -75,7 +75,7 @@ BEGIN
     -- watches nothing until it is started, but captures once it has its triggers.
     SELECT p.name, f.* INTO refusal
     FROM (SELECT u.pipeline, bool_or(c.objsubid > 0) AS after_rename, bool_or(u.is_watched) AS is_watched,
-                 bool_or(u.is_watched AND (TG_TAG LIKE 'ALTER%' OR r.relkind = 'r')
+                 bool_or(u.is_watched AND (TG_TAG ~ '^ALTER|FOREIGN' OR r.relkind = 'r')
                          AND (r.relkind = 'c' OR has_any_column_privilege(o.owner, r.oid, 'SELECT, INSERT')
                               OR has_table_privilege(o.owner, r.oid, 'DELETE'))) AS may_refuse
           FROM pg_event_trigger_ddl_commands() c,
@@ -112,7 +112,7 @@ END $$;
 
 CREATE EVENT TRIGGER flow_after_ddl ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER TRIGGER', 'ALTER SCHEMA', 'CREATE TABLE',
-                 'CREATE FOREIGN TABLE', 'CREATE TRIGGER')
+                 'CREATE FOREIGN TABLE', 'ALTER FOREIGN TABLE', 'CREATE TRIGGER')
     EXECUTE FUNCTION flow.after_ddl();
 ALTER EVENT TRIGGER flow_after_ddl ENABLE ALWAYS;
 

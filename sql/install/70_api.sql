@@ -92,12 +92,13 @@ RETURNS void
 
 CREATE FUNCTION flow.add_sink(p text, stream text, to_table regclass DEFAULT NULL,
                               mode text DEFAULT 'append', name text DEFAULT NULL, on_error text DEFAULT NULL,
-                              connector text DEFAULT NULL, options jsonb DEFAULT NULL)
+                              connector text DEFAULT NULL, options jsonb DEFAULT NULL,
+                              processing_mode text DEFAULT 'exactly_once')
 RETURNS void
     RETURN flow.invoke('add_sink', p, jsonb_build_object(
         'name', name, 'search_path', current_schemas(false), 'stream', stream,
         'to_table', to_table::oid, 'mode', mode, 'on_error', on_error, 'connector', connector,
-        'options', options));
+        'options', options, 'processing_mode', processing_mode));
 
 CREATE FUNCTION flow.remove(p text, name text) RETURNS void
     RETURN flow.invoke('remove', p, jsonb_build_object('name', name));

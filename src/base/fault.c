@@ -42,6 +42,17 @@ flow_fault_of(const ErrorData *error)
 	}
 }
 
+/* Another server can refuse a row for more reasons than this one, such as being a standby. */
+bool
+flow_is_about_values(const ErrorData *error)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	return category == ERRCODE_DATA_EXCEPTION ||
+		   category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
+		   category == ERRCODE_WITH_CHECK_OPTION_VIOLATION || category == ERRCODE_PLPGSQL_ERROR;
+}
+
 /*
  * Calls a function in a subtransaction, and in the current memory context.  Returns
  * its error if that can be a message's fault, raises any other, and else returns NULL.

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "base/signal.h"
 #include "base/watchdog.h"
 #include "miscadmin.h"
@@ -28,6 +29,7 @@ static TimeoutId timer = MAX_TIMEOUTS;
 static int tick_ms;
 static int limit_ms;
 static FlowListener wanted;
+static bool watches_commit = false;
 
 /* The signal handler's own. */
 static volatile uint32 seen_step;
@@ -64,12 +66,27 @@ tick(void)
 	QueryCancelPending = InterruptPending = true;
 }
 
+/*
+ * Callbacks run latest first, so a foreign data wrapper's has run by now.  A cancel after
+ * this point would end the wait for a synchronous standby.
+ */
+static void
+stop_before_local_commit(XactEvent event, void *arg)
+{
+	if (watches_commit)
+		flow_watchdog_stop();
+	watches_commit = false;
+}
+
 /* Call before the pipeline's version is read.  With no timeout, give 0. */
 void
 flow_watchdog_start(int32 pipeline, int timeout_ms)
 {
 	if (timer == MAX_TIMEOUTS)
+	{
 		timer = RegisterTimeout(USER_TIMEOUT, tick);
+		RegisterXactCallback(stop_before_local_commit, NULL);
+	}
 
 	tick_ms = timeout_ms > 0 ? Min(timeout_ms / TICKS_PER_TIMEOUT + 1, MAX_TICK_MS) : MAX_TICK_MS;
 	limit_ms = timeout_ms;
@@ -79,6 +96,15 @@ flow_watchdog_start(int32 pipeline, int timeout_ms)
 	timed_out = false;
 	enable_timeout_every(timer, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), tick_ms),
 						 tick_ms);
+}
+
+/* Gives other servers that long to commit their part of the transaction that is about to end. */
+void
+flow_watchdog_start_commit(int32 pipeline, int timeout_ms)
+{
+	flow_watchdog_start(pipeline, timeout_ms);
+	flow_watchdog_enter();
+	watches_commit = true;
 }
 
 /* Returns true if it has cancelled the last call for its time. */

@@ -21,6 +21,7 @@ flow_watchdog_leave(void)
 }
 
 extern void flow_watchdog_start(int32 pipeline, int timeout_ms);
+extern void flow_watchdog_start_commit(int32 pipeline, int timeout_ms);
 extern bool flow_watchdog_stop(void);
 extern void flow_watchdog_raise_timeout(void);
 

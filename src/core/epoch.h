@@ -49,6 +49,7 @@ typedef struct FlowEpoch
 	TimestampTz not_before; /* with FLOW_MORE: a throttler makes it wait */
 	List *skipped;			/* the ids in "skips" that it has met */
 	bool caught_errors;
+	bool has_remote_writes; /* other servers will commit before this one */
 
 	/* These hold after an error too. */
 	int64 deliveries; /* completed */
@@ -56,6 +57,7 @@ typedef struct FlowEpoch
 	bool sets_aside;  /* the part that was running wants its failures as dead letters */
 	bool may_drop;	  /* and the job's own message may be set aside for them */
 	bool timed_out;
+	bool awaits_remote;	 /* the error came while it wrote to one of those, or committed */
 	char *culprit;		 /* the id of the delivery, if "max_deliveries" is 1, */
 	char *description;	 /* and it as JSON */
 	bool unkeyed;		 /* its key could not be computed */

@@ -70,7 +70,8 @@ flow_retry_failed(FlowRetry *retry, const FlowEpoch *epoch, const ErrorData *err
 {
 	int64 suspects = epoch->deliveries + (epoch->delivering ? 1 : 0);
 	FlowFault fault = flow_fault_of(error);
-	bool sets_aside = fault == FLOW_FAULT_MESSAGE && epoch->sets_aside;
+	bool blames_remote = epoch->awaits_remote && !flow_is_about_values(error);
+	bool sets_aside = fault == FLOW_FAULT_MESSAGE && epoch->sets_aside && !blames_remote;
 
 	pardon(retry);
 	retry->transient = fault == FLOW_FAULT_PASSING;
@@ -85,7 +86,7 @@ flow_retry_failed(FlowRetry *retry, const FlowEpoch *epoch, const ErrorData *err
 
 		retry->suspects = suspects;
 		retry->is_last = epoch->delivering;
-		if (epoch->max_deliveries > 1)
+		if (epoch->max_deliveries > 1 && !blames_remote)
 			return false;
 		if (sets_aside && epoch->may_drop && epoch->culprit != NULL)
 		{

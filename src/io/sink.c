@@ -45,8 +45,9 @@ typedef struct Sink
 	Oid relid;
 	bool appends;
 	bool deletes;
-	bool mirrors; /* it upserts, but for a source's deletes */
-	bool retries; /* whatever its computation does */
+	bool mirrors;	/* it upserts, but for a source's deletes */
+	bool retries;	/* whatever its computation does */
+	bool is_remote; /* it may write to another server, which commits on its own */
 	char *statement;
 	TupleDesc desc; /* the stream's columns, and the row's number: negated, for such a delete */
 	SPIPlanPtr plan;
@@ -252,6 +253,8 @@ try_rows(void (*attempt)(void *rows), SinkRows *rows, bool blames_first)
 	ErrorData *error = flow_try(attempt, rows);
 
 	flow_watchdog_leave();
+	if (error != NULL && sink->is_remote && !flow_is_about_values(error))
+		ReThrowError(error);
 	if (error != NULL && blames_first)
 	{
 		FlowDeadLetter letter =
@@ -313,10 +316,13 @@ sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 	error_context_stack = &context;
 	if (!sink->epoch->redriving && (sink->retries || writer->sets_aside))
 		sink->epoch->sets_aside = writer->sets_aside;
+	sink->epoch->has_remote_writes |= sink->is_remote;
+	sink->epoch->awaits_remote = sink->is_remote;
 	if (writer->sets_aside)
 		write_or_set_aside(rows);
 	else
 		write_rows(&rows);
+	sink->epoch->awaits_remote = false;
 	if (sink->unique != NULL)
 		flow_unique_check_restart(sink->unique);
 	sink->epoch->sets_aside = sets_aside;
@@ -369,6 +375,7 @@ flow_sink_create(FlowJob *job, const Jsonb *plan, char *stream, TupleDesc row_de
 	sink->mirrors = strcmp(flow_plan_text(plan, "mode"), "mirror") == 0;
 	sink->writer.takes_messages = sink->writer.sets_aside || sink->mirrors;
 	sink->retries = on_error != NULL && !sink->writer.sets_aside;
+	sink->is_remote = strcmp(flow_plan_text(plan, "processing_mode"), "at_least_once") == 0;
 	sink->writer.begin = sink_begin;
 	sink->writer.write = sink_write;
 	sink->writer.check = on_error == NULL ? sink_check : NULL;

@@ -9,11 +9,13 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "base/lock.h"
 #include "base/meter.h"
 #include "base/role.h"
 #include "base/settings.h"
 #include "base/signal.h"
+#include "base/watchdog.h"
 #include "commands/extension.h"
 #include "core/retry.h"
 #include "io/intake.h"
@@ -35,6 +37,7 @@
 #define MIN_LOCK_TIMEOUT_MS 500L
 #define TRIM_DELAY_MS 1000
 #define STATS_DELAY_MS 1000
+#define CONNECT_TIMEOUT_S "10"
 
 /* A task, and when to run it. */
 typedef struct Duty
@@ -253,6 +256,16 @@ reset_after_epoch(void)
 	SetConfigOption("search_path", NULL, PGC_USERSET, PGC_S_SESSION);
 }
 
+/* Other servers commit first, so what their rows came from must outlast a crash by then. */
+static void
+prepare_remote_commit(const FlowTask *task)
+{
+	XLogFlush(XactLastRecEnd);
+	epoch.awaits_remote = true;
+	flow_watchdog_start_commit(task->pipeline->id,
+							   flow_task_setting(task, "handler_timeout", flow_handler_timeout));
+}
+
 static FlowOutcome
 run_in_transaction(FlowTask *task, int duration)
 {
@@ -280,6 +293,8 @@ run_in_transaction(FlowTask *task, int duration)
 
 	/* The next epoch stores this time. */
 	began = flow_microseconds();
+	if (epoch.has_remote_writes)
+		prepare_remote_commit(task);
 	CommitTransactionCommand();
 	if (task->kind == FLOW_TASK_JOB && task->job != NULL)
 		task->job->op->effort.commit_time += flow_microseconds() - began;
@@ -369,6 +384,10 @@ static void
 handle_failure(Duty *duty, const ErrorData *error, bool report)
 {
 	duty->wake_at = report ? after_ms(flow_retry_delay(&duty->task->retry)) : FLOW_TIME_MIN;
+
+	/* A server that does not answer leaves the other tasks at least half of the time. */
+	if (report && epoch.awaits_remote)
+		duty->wake_at += GetCurrentTimestamp() - epoch.now;
 
 	/* PL/pgSQL keeps a column's old type in its plans for as long as the process lives. */
 	if (error->sqlerrcode == ERRCODE_DATATYPE_MISMATCH && types_may_have_changed)
@@ -482,6 +501,9 @@ flow_worker_main(Datum arg)
 	roster_context = AllocSetContextCreate(TopMemoryContext, "flow roster", ALLOCSET_SMALL_SIZES);
 	epoch.notes = AllocSetContextCreate(TopMemoryContext, "flow failure", ALLOCSET_SMALL_SIZES);
 	flow_keep_freed_memory();
+
+	/* PostgreSQL 15's postgres_fdw cannot be cancelled while it connects. */
+	setenv("PGCONNECT_TIMEOUT", CONNECT_TIMEOUT_S, 0);
 	epoch_timeout = RegisterTimeout(USER_TIMEOUT, end_epoch_soon);
 	take_roster(slot);
 
