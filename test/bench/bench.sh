@@ -12,8 +12,12 @@ source "$bench/versus.sh"
 source "$bench/live.sh"
 # shellcheck source=test/bench/size.sh
 source "$bench/size.sh"
+# shellcheck source=test/lib/kafka.sh
+source "$top/test/lib/kafka.sh"
+# shellcheck source=test/bench/connectors.sh
+source "$bench/connectors.sh"
 
-all_workloads='count10k count1m window join latency producer live workers partitions memory rows idle features wide bad_rows aggregates changes month'
+all_workloads='count10k count1m window join kafka http latency producer live workers partitions memory rows idle features wide bad_rows aggregates changes month'
 : "${ROWS:=10000000}" "${ROUNDS:=3}" "${WORKLOADS:=$all_workloads}" "${HANDLERS:=c plpgsql}" "${FLINK:=yes}"
 read -ra workloads <<<"${WORKLOADS//,/ }"
 read -ra languages <<<"${HANDLERS//,/ }"
@@ -32,7 +36,7 @@ one_of() {
 one_of WORKLOADS "$all_workloads" "${workloads[@]}"
 one_of HANDLERS 'c plpgsql' "${languages[@]}"
 one_of FLINK 'yes no' "$FLINK"
-[[ $WORKLOADS =~ count|window|join ]] || FLINK=no
+[[ $WORKLOADS =~ count|window|join|kafka ]] || FLINK=no
 
 # JDBC needs TCP, which other users of the machine can reach too.
 start_server_for_flink() {
@@ -72,7 +76,15 @@ if [[ $FLINK == yes ]]; then
 	need default-jdk-headless javac --release 17 -version
 	need maven has mvn
 fi
+if [[ $WORKLOADS == *kafka* ]]; then
+	need_kafka
+	need librdkafka-dev cc -E -include librdkafka/rdkafka.h -x c /dev/null
+fi
+if [[ $WORKLOADS == *http* ]]; then
+	need libcurl4-openssl-dev cc -E -include curl/curl.h -x c /dev/null
+fi
 install_missing
+[[ $WORKLOADS != *kafka* ]] || install_kafka
 install_flow test/bench
 
 settings=('shared_buffers = 2GB' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h')

@@ -1,4 +1,4 @@
--- Counts events per key.  The state is the result.
+-- Counts events per key.  The state is the result.  With "brokers", the events come from Kafka.
 
 CREATE TABLE results (key text COLLATE "C" PRIMARY KEY, n bigint DEFAULT 0) WITH (fillfactor = 45);
 CREATE VIEW expected AS SELECT key, count(*) FROM :events GROUP BY key;
@@ -12,6 +12,11 @@ BEGIN
 END $$;
 \endif
 
+\if :{?brokers}
+SELECT flow.add_source('p', 'events', connector => 'kafka', row_type => :'events', finite => true,
+    options => jsonb_build_object('brokers', :'brokers', 'topic', 'events'));
+\else
 SELECT flow.add_source('p', 'events', from_table => :'events', finite => true);
+\endif
 SELECT flow.add_computation('p', 'count', inputs => '{events}', group_by => '{key}',
     state => 'results', on_message => 'on_event');

@@ -1,11 +1,12 @@
 -- Creates events_WORKLOAD, which Flink and flow both read:
---   psql -v workload=count10k|count1m|window|join -v n=10000000 -f load.sql
+--   psql -v workload=count10k|count1m|window|join|kafka -v n=10000000 -f load.sql
 -- Blocks of 1,000 events alternate between two partitions, one per reader, each stored in time order.
 \set ON_ERROR_STOP on
 SELECT 'events_' || :'workload' AS t, 'events_' || :'workload' || '_0' AS t0, 'events_' || :'workload' || '_1' AS t1,
        CASE :'workload'
          WHEN 'count10k' THEN $$'w' || h % 10000 AS key$$
          WHEN 'count1m'  THEN $$'w' || h % 1000000 AS key$$
+         WHEN 'kafka'    THEN $$'w' || h % 10000 AS key, (i % 100)::int AS value$$
          WHEN 'window'   THEN $$h % 1000 AS key, (i % 100)::int AS value$$
          WHEN 'join'     THEN $$CASE WHEN i % 2 = 0 THEN i / 2 WHEN click THEN i / 2 - h % 1000 ELSE n + i END AS id, click$$
        END AS columns \gset

@@ -35,7 +35,7 @@ free_port() {
 		print $port'
 }
 
-# start_kafka [SETTING=VALUE...]: sets kafka_brokers.  The broker ends with this shell at the latest.
+# Sets kafka_brokers.  The broker ends with this shell at the latest.
 start_kafka() {
 	local port controller_port
 
@@ -43,7 +43,7 @@ start_kafka() {
 	until controller_port=$(free_port) && ((controller_port != port)); do :; done
 	kafka_brokers=127.0.0.1:$port
 	mkdir "$sandbox/broker"
-	java -Xmx1g -XX:+UseParallelGC -cp "$FLOW_KAFKA" Broker "$sandbox/broker" $$ "$port" "$controller_port" "$@" \
+	java -Xmx1g -XX:+UseParallelGC -cp "$FLOW_KAFKA" Broker "$sandbox/broker" $$ "$port" "$controller_port" \
 		&>"$sandbox/broker/log" &
 	kafka_pid=$!
 	until grep -sq 'Kafka Server started' "$sandbox/broker/log"; do

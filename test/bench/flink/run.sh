@@ -3,7 +3,7 @@
 #
 #   run.sh WORKLOAD SETUP BACKEND N [JDBC_URL]
 #
-#   WORKLOAD  count10k | count1m | window | join
+#   WORKLOAD  count10k | count1m | window | join | kafka (count10k on the topic "events"; pg only)
 #   SETUP     engine     generator source, discarding sink
 #             pg         events_WORKLOAD (../load.sql, at least N rows) to results_WORKLOAD, which is
 #                        dropped and recreated; idempotent upserts on a primary key
@@ -11,6 +11,7 @@
 #   BACKEND   hashmap | rocksdb
 #
 # Environment (needs Linux, Maven and JDK 17 or later):
+#   KAFKA_BROKERS  for kafka
 #   FLINK_CONF  optional Flink settings, "key=value key=value", overriding those in Bench.java
 #   JVM_OPTS    optional, replaces the heap and collector flags below
 #   TMPDIR      optional, where checkpoints and RocksDB files go
@@ -25,7 +26,7 @@ trap 'rm -rf "$work"' EXIT
 mvn -B -q -f "$here/pom.xml" dependency:build-classpath -Dmdep.outputFile="$work/classpath" &>"$work/log" ||
 	{ cat "$work/log" >&2; exit 1; }
 classpath=$(<"$work/classpath")
-javac -proc:none -cp "$classpath" -d "$work/classes" "$here/Bench.java"
+javac -proc:none -cp "$classpath" -d "$work/classes" "$here"/*.java
 # shellcheck disable=SC2086
 java $JVM_OPTS -Djava.io.tmpdir="$work" \
 	--add-opens=java.base/java.{lang,util,nio}=ALL-UNNAMED --add-opens=java.base/sun.nio.ch=ALL-UNNAMED \
