@@ -78,6 +78,8 @@ DECLARE
 BEGIN
     IF sink ->> 'mode' <> 'append' THEN
         PERFORM flow.fail('a connector only appends', 'Leave "mode" out.');
+    ELSIF sink ->> 'processing_mode' <> 'exactly_once' THEN
+        PERFORM flow.fail('processing_mode is for foreign tables', 'Leave it out: a connector has its own promise.');
     ELSIF p.spec -> 'sources' -> (sink ->> 'stream') -> 'changes' = 'true' THEN
         PERFORM flow.fail(format('it would send the updates and deletes of "%s" as new rows', sink ->> 'stream'),
                           'Send the output of a handler, which can put flow.operation() in a column.');

@@ -59,6 +59,16 @@ entry_has_key(const FlowKeyType *type, const void *stored, const FlowKey *key)
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
+/* Memory is counted in blocks, so a small cache needs small ones, or one message would fill it. */
+static MemoryContext
+create_cache(MemoryContext parent, Size memory_limit)
+{
+	Size largest_block = pg_prevpower2_size_t(Max(memory_limit / 16, ALLOCSET_DEFAULT_INITSIZE));
+
+	return AllocSetContextCreate(parent, "flow keyed store", 0, ALLOCSET_DEFAULT_INITSIZE,
+								 Min(largest_block, (Size) 1024 * 1024));
+}
+
 /* The caller then attaches a state table and timer tables, if it has any. */
 FlowStore *
 flow_store_create(const FlowKeyType *key_type, FlowKeyRange range)
@@ -68,8 +78,7 @@ flow_store_create(const FlowKeyType *key_type, FlowKeyRange range)
 	store->key_type = key_type;
 	store->range = range;
 	store->nvalues = key_type->ncolumns;
-	store->cache = AllocSetContextCreate(CurrentMemoryContext, "flow keyed store", 0,
-										 ALLOCSET_DEFAULT_INITSIZE, (Size) 1024 * 1024);
+	store->cache = create_cache(CurrentMemoryContext, 0);
 	dlist_init(&store->dirty);
 	return store;
 }
@@ -143,6 +152,7 @@ void
 flow_store_begin(FlowStore *store, Snapshot snapshot, Size memory_limit)
 {
 	bool stale = false;
+	MemoryContext parent;
 
 	store->epoch_context = CurrentMemoryContext;
 	store->snapshot = snapshot;
@@ -158,6 +168,9 @@ flow_store_begin(FlowStore *store, Snapshot snapshot, Size memory_limit)
 	if (store->entries != NULL)
 		return;
 
+	parent = MemoryContextGetParent(store->cache);
+	MemoryContextDelete(store->cache);
+	store->cache = create_cache(parent, memory_limit);
 	store->entries = entries_create(store->cache, 64, unconstify(FlowKeyType *, store->key_type));
 	flow_timers_restart(store);
 	if (store->state != NULL)
