@@ -76,16 +76,15 @@ if [[ $FLINK == yes ]]; then
 	need default-jdk-headless javac --release 17 -version
 	need maven has mvn
 fi
-if [[ $WORKLOADS == *kafka* ]]; then
-	need_kafka
-	need librdkafka-dev cc -E -include librdkafka/rdkafka.h -x c /dev/null
+modules=(test/bench)
+if [[ $WORKLOADS =~ kafka|http ]]; then
+	need_connectors
+	modules+=(src/connectors/{kafka,http})
 fi
-if [[ $WORKLOADS == *http* ]]; then
-	need libcurl4-openssl-dev cc -E -include curl/curl.h -x c /dev/null
-fi
+[[ $WORKLOADS != *kafka* ]] || need_kafka
 install_missing
 [[ $WORKLOADS != *kafka* ]] || install_kafka
-install_flow test/bench
+install_flow "${modules[@]}"
 
 settings=('shared_buffers = 2GB' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h')
 if [[ $FLINK == yes ]]; then start_server_for_flink "${settings[@]}"; else start_server "${settings[@]}"; fi
