@@ -34,8 +34,8 @@ destroy_client(KafkaClient *client)
 		rd_kafka_topic_destroy(client->topic);
 	if (client->handle != NULL)
 		rd_kafka_destroy(client->handle);
-	if (client->chosen != NULL)
-		rd_kafka_topic_partition_list_destroy(client->chosen);
+	if (client->partitions != NULL)
+		rd_kafka_topic_partition_list_destroy(client->partitions);
 	if (client->reader != NULL)
 		rd_kafka_conf_destroy(client->reader);
 	free(client->extents);

@@ -9,6 +9,11 @@
 
 #include "kafka.h"
 
+/* librdkafka fetches no more while it has so much in hand. */
+#define QUEUED_MESSAGES 100000
+#define QUEUED_KB 65536
+#define HAS_QUEUE_BACKOFF (rd_kafka_version() >= 0x02020000)
+
 /* Looks up a timestamp or a logical offset in all partitions.  Returns NULL if that failed. */
 static rd_kafka_topic_partition_list_t *
 list_offsets(KafkaClient *client, const rd_kafka_topic_partition_list_t *partitions, int64 time)
@@ -84,8 +89,6 @@ static bool
 survey(KafkaClient *client)
 {
 	const struct rd_kafka_metadata *metadata = kafka_describe_topic(client);
-	rd_kafka_topic_partition_list_t *all;
-	bool has_succeeded;
 	int count;
 
 	if (metadata == NULL)
@@ -93,17 +96,43 @@ survey(KafkaClient *client)
 	count = metadata->topics[0].partition_cnt;
 	rd_kafka_metadata_destroy(metadata);
 
-	for (int i = 0; client->chosen != NULL && i < client->chosen->cnt; i++)
+	if (client->reads_all && client->partitions->cnt < count)
+		rd_kafka_topic_partition_list_add_range(client->partitions,
+												rd_kafka_topic_name(client->topic),
+												client->partitions->cnt, count - 1);
+	for (int i = 0; i < client->partitions->cnt; i++)
 	{
-		if (client->chosen->elems[i].partition >= count)
+		if (client->partitions->elems[i].partition >= count && !client->reads_all)
 			return kafka_fail(client, "read", RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION,
 							  "it lacks one of those in option \"partitions\"");
 	}
-	all = rd_kafka_topic_partition_list_new(count);
-	rd_kafka_topic_partition_list_add_range(all, rd_kafka_topic_name(client->topic), 0, count - 1);
-	has_succeeded = measure(client, client->chosen ? client->chosen : all);
-	rd_kafka_topic_partition_list_destroy(all);
-	return has_succeeded;
+	return measure(client, client->partitions);
+}
+
+/* Before version 2.2, a connection that found the queue full sleeps for a second, or until a request. */
+static bool
+wake_fetchers(KafkaClient *client)
+{
+	rd_kafka_topic_partition_list_t *list =
+		list_offsets(client, client->partitions, RD_KAFKA_OFFSET_END);
+
+	if (list != NULL)
+		rd_kafka_topic_partition_list_destroy(list);
+	return true;
+}
+
+static void
+keep_fetching(Kafka *kafka, const rd_kafka_message_t *message)
+{
+	bool ignored;
+
+	/* In bytes, of which so many count as a quarter of the queue. */
+	kafka->taken += Max((int64) message->len, QUEUED_KB * 1024 / QUEUED_MESSAGES);
+	if (likely(kafka->taken < QUEUED_KB * 1024 / 4))
+		return;
+	kafka->taken = 0;
+	if (!HAS_QUEUE_BACKOFF && !kafka->is_busy && kafka_errand_is_over(kafka->client, &ignored))
+		kafka_errand_start(kafka->client, wake_fetchers);
 }
 
 static void
@@ -125,14 +154,16 @@ open_consumer(FlowEndpoint *endpoint)
 	kafka_set(conf, "auto.commit.interval.ms", "1000");
 	kafka_set(conf, "session.timeout.ms", "10000"); /* closing waits no longer for a commit */
 	kafka_set(conf, "fetch.wait.max.ms", "100");	/* a survey queues behind a fetch */
-	kafka_set(conf, "check.crcs", "true");
+	kafka_set(conf, "queued.min.messages", CppAsString2(QUEUED_MESSAGES));
+	kafka_set(conf, "queued.max.messages.kbytes", CppAsString2(QUEUED_KB));
+	kafka_set(conf, "fetch.queue.backoff.ms", HAS_QUEUE_BACKOFF ? "10" : NULL);
 	client = kafka->client = kafka_client_open(RD_KAFKA_CONSUMER, conf, topic);
 
 	client->start = kafka->start;
-	if (kafka->partitions != NIL)
-		client->chosen = rd_kafka_topic_partition_list_new(list_length(kafka->partitions));
+	client->reads_all = kafka->partitions == NIL;
+	client->partitions = rd_kafka_topic_partition_list_new(list_length(kafka->partitions));
 	foreach(cell, kafka->partitions)
-		rd_kafka_topic_partition_list_add(client->chosen, topic, lfirst_int(cell));
+		rd_kafka_topic_partition_list_add(client->partitions, topic, lfirst_int(cell));
 
 	queue = rd_kafka_queue_get_consumer(client->handle);
 	rd_kafka_queue_cb_event_enable(queue, kafka_client_notify, client);
@@ -143,21 +174,32 @@ void
 kafka_survey(FlowEndpoint *endpoint)
 {
 	Kafka *kafka = endpoint->state;
+	bool ignored;
 
 	if (kafka->client == NULL)
 		open_consumer(endpoint);
-	kafka->client->nfollowed = kafka->nfollowed;
-	kafka_errand_start(kafka->client, survey);
+
+	/* Or else when the news comes that the other errand is over. */
+	kafka->is_busy = kafka_errand_is_over(kafka->client, &ignored);
+	if (kafka->is_busy)
+	{
+		kafka->client->nfollowed = kafka->nfollowed;
+		kafka_errand_start(kafka->client, survey);
+	}
 }
 
 bool
 kafka_surveyed(FlowEndpoint *endpoint, const FlowExtent **extents, int *count)
 {
-	KafkaClient *client = ((Kafka *) endpoint->state)->client;
+	Kafka *kafka = endpoint->state;
+	KafkaClient *client = kafka->client;
 	bool has_succeeded;
 
-	if (!kafka_errand_is_over(client, &has_succeeded))
+	if (!kafka->is_busy)
+		kafka_survey(endpoint);
+	if (!kafka->is_busy || !kafka_errand_is_over(client, &has_succeeded))
 		return false;
+	kafka->is_busy = false;
 	if (!has_succeeded)
 		flow_report_trouble(endpoint, client->failure, client->is_lasting);
 	*extents = client->extents;
@@ -263,6 +305,7 @@ kafka_read(FlowEndpoint *endpoint, FlowEnvelope *envelope)
 	if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR)
 		raise_fetch_error(message);
 
+	keep_fetching(kafka, message);
 	time = rd_kafka_message_timestamp(message, NULL);
 	envelope->is_gap = false;
 	envelope->time =

@@ -40,8 +40,9 @@ struct KafkaClient
 	rd_kafka_message_t *message; /* the last that a consumer has read */
 
 	/* A consumer's survey. */
-	rd_kafka_topic_partition_list_t *chosen; /* NULL for all */
-	int64 start;							 /* a timestamp, or a logical offset */
+	rd_kafka_topic_partition_list_t *partitions;
+	bool reads_all;
+	int64 start; /* a timestamp, or a logical offset */
 	int nfollowed;
 	FlowExtent *extents;
 	int nextents;
@@ -65,15 +66,16 @@ struct KafkaClient
 typedef struct Kafka
 {
 	KafkaClient *client;
+	bool is_busy; /* with an errand whose result is yet to be taken */
 
 	/* A source. */
 	List *partitions; /* NIL for all */
 	int64 start;
 	int nfollowed;
+	int64 taken;
 	StringInfoData headers;
 
 	/* A sink. */
-	bool is_busy; /* an errand has been started, and its result not taken */
 	bool in_transaction;
 	int first; /* the parcels of that transaction */
 	int end;

@@ -171,7 +171,7 @@ scenario 'an endpoint that hangs holds nothing else up' => sub {
 scenario 'a full outbox stops its writer' => sub {
 	my $receiver = FlowReceiver->new;
 
-	sql("ALTER DATABASE $ENV{PGDATABASE} SET flow.max_backlog = 100");
+	sql("ALTER DATABASE $ENV{PGDATABASE} SET flow.$_") for 'max_backlog = 100', 'max_rows_per_epoch = 50';
 	$receiver->kill9;
 	define($receiver, '"batch": 100');
 	add_clicks(5000);
