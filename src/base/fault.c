@@ -53,12 +53,8 @@ flow_is_about_values(const ErrorData *error)
 		   category == ERRCODE_WITH_CHECK_OPTION_VIOLATION || category == ERRCODE_PLPGSQL_ERROR;
 }
 
-/*
- * Calls a function in a subtransaction, and in the current memory context.  Returns
- * its error if that can be a message's fault, raises any other, and else returns NULL.
- */
-ErrorData *
-flow_try(void (*function)(void *arg), void *arg)
+static ErrorData *
+in_subtransaction(void (*function)(void *arg), void *arg, bool commits)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -69,7 +65,10 @@ flow_try(void (*function)(void *arg), void *arg)
 	PG_TRY();
 	{
 		function(arg);
-		ReleaseCurrentSubTransaction();
+		if (commits)
+			ReleaseCurrentSubTransaction();
+		else
+			RollbackAndReleaseCurrentSubTransaction();
 	}
 	PG_CATCH();
 	{
@@ -85,4 +84,21 @@ flow_try(void (*function)(void *arg), void *arg)
 	if (error != NULL && flow_fault_of(error) != FLOW_FAULT_MESSAGE)
 		ReThrowError(error);
 	return error;
+}
+
+/*
+ * Calls a function in a subtransaction, and in the current memory context.  Returns
+ * its error if that can be a message's fault, raises any other, and else returns NULL.
+ */
+ErrorData *
+flow_try(void (*function)(void *arg), void *arg)
+{
+	return in_subtransaction(function, arg, true);
+}
+
+/* The same, but the subtransaction is rolled back even if the function succeeds. */
+ErrorData *
+flow_dry_run(void (*function)(void *arg), void *arg)
+{
+	return in_subtransaction(function, arg, false);
 }

@@ -15,5 +15,6 @@ typedef enum FlowFault
 extern FlowFault flow_fault_of(const ErrorData *error);
 extern bool flow_is_about_values(const ErrorData *error);
 extern ErrorData *flow_try(void (*function)(void *arg), void *arg);
+extern ErrorData *flow_dry_run(void (*function)(void *arg), void *arg);
 
 #endif /* FLOW_FAULT_H */

@@ -136,16 +136,23 @@ flow_epoch_begin(const FlowWatchList *watches)
 	return snapshot;
 }
 
+/* In a session, they wait for the user's commit. */
+void
+flow_epoch_fire_deferred(const FlowEpoch *epoch)
+{
+	flow_watchdog_enter();
+	if (!epoch->in_session)
+		AfterTriggerFireDeferred();
+	flow_watchdog_leave();
+}
+
 void
 flow_epoch_end(const FlowEpoch *epoch, Snapshot snapshot)
 {
 	ListCell *cell;
 
 	/* Before the commit would, so that they run with the pipeline's settings. */
-	flow_watchdog_enter();
-	if (!epoch->in_session)
-		AfterTriggerFireDeferred();
-	flow_watchdog_leave();
+	flow_epoch_fire_deferred(epoch);
 
 	AcceptInvalidationMessages();
 	foreach(cell, used_functions)

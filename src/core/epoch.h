@@ -44,18 +44,29 @@ typedef struct FlowEpoch
 	bool redriving;					   /* it delivers dead letters, and nothing else */
 	int64 redriven_to;				   /* flow.job.redriven_to, or 0 */
 
+	/* For a careful epoch; see ops/rehearsal.c. */
+	bool rehearsing; /* it only looks for hints, and leaves them in "notes" */
+	bool thorough;	 /* and writes the rows that pass, as later ones may depend on them */
+	List *hints;	 /* sorted hashes of the ids of deliveries whose rows may be refused */
+	bool in_trial;	 /* what is written now will be rolled back */
+
 	bool progressed;		/* it wrote something */
 	TimestampTz wake_at;	/* FLOW_TIME_MAX for never */
 	TimestampTz not_before; /* with FLOW_MORE: a throttler makes it wait */
 	List *skipped;			/* the ids in "skips" that it has met */
 	bool caught_errors;
 	bool has_remote_writes; /* other servers will commit before this one */
+	int64 right_hints;
+	int64 wrong_hints;
 
 	/* These hold after an error too. */
-	int64 deliveries; /* completed */
-	bool delivering;  /* the error came from the next one, not from a write */
-	bool sets_aside;  /* the part that was running wants its failures as dead letters */
-	bool may_drop;	  /* and the job's own message may be set aside for them */
+	int64 deliveries;  /* completed */
+	bool delivering;   /* the error came from the next one, not from a write */
+	bool sets_aside;   /* the part that was running wants its failures as dead letters */
+	bool may_drop;	   /* and the job's own message may be set aside for them */
+	bool may_rehearse; /* a trial of the job's rows is to be believed */
+	bool rehearsed;	   /* the error only ends a rehearsal */
+	bool misled;	   /* or says that a trial is not to be believed after all */
 	bool timed_out;
 	bool awaits_remote;	 /* the error came while it wrote to one of those, or committed */
 	char *culprit;		 /* the id of the delivery, if "max_deliveries" is 1, */
@@ -179,6 +190,12 @@ struct FlowWriter
 	/* Raises the error that writing these rows is sure to end in, if any. */
 	void (*check)(FlowWriter *writer, const FlowBatch *batch, int first, int count);
 
+	/* Passes on the rows that it has kept, in the middle of an epoch. */
+	void (*settle)(FlowWriter *writer);
+
+	/* Forgets all that it has been given since it was last settled outside a trial. */
+	void (*end_trial)(FlowWriter *writer);
+
 	/* As the operator's. */
 	bool (*publish)(FlowWriter *writer, const FlowProgress *progress);
 	const char *part;	/* if it is one, which may have dead letters, */
@@ -194,6 +211,7 @@ extern void flow_epoch_install(void);
 extern FlowOutcome flow_epoch_lock(const FlowEpoch *epoch, FlowWatchList *watches);
 extern Snapshot flow_epoch_begin(const FlowWatchList *watches);
 extern void flow_epoch_uses_function(Oid function);
+extern void flow_epoch_fire_deferred(const FlowEpoch *epoch);
 extern void flow_epoch_end(const FlowEpoch *epoch, Snapshot snapshot);
 extern const char *flow_epoch_meet(FlowEpoch *epoch, const char *id);
 extern void flow_epoch_raise_parked(FlowEpoch *epoch);

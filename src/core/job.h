@@ -39,8 +39,9 @@ typedef struct FlowJob
 	FlowWatchList watches;
 	FlowReader *reader;
 	FlowOperator *op;
-	List *writers;	 /* all that are parts: its sinks and fused stages, and theirs */
-	bool sets_aside; /* it or one of those does */
+	List *writers;	  /* all that are parts: its sinks and fused stages, and theirs */
+	bool sets_aside;  /* it or one of those does */
+	bool bars_trials; /* likewise: it has an on_sync, or writes to another server */
 	FlowJobStatus stored;
 	bool work_first; /* in this epoch; the operator's own work and messages take turns */
 } FlowJob;

@@ -14,10 +14,16 @@ typedef struct FlowRetry
 	int64 window;	/* the most deliveries, while epochs grow again; or 0 */
 	TimestampTz careful_until;
 
+	bool rehearses; /* the next epoch is a rehearsal */
+	List *hints;	/* from the last one, */
+	int64 hinted;	/* for so many of the next deliveries */
+	bool hints_helped;
+	bool thorough; /* since hints were first wrong */
+
 	/* The next epoch goes without this delivery.  If it fails too, that was not to blame. */
 	char *doomed;
 	char *doomed_for;
-	MemoryContext context; /* for those */
+	MemoryContext context; /* for those, and the hints */
 
 	bool transient;
 	int attempts; /* that have failed in a row, with nothing left to narrow */

@@ -323,7 +323,7 @@ sink_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 	else
 		write_rows(&rows);
 	sink->epoch->awaits_remote = false;
-	if (sink->unique != NULL)
+	if (sink->unique != NULL && !sink->epoch->in_trial)
 		flow_unique_check_restart(sink->unique);
 	sink->epoch->sets_aside = sets_aside;
 	error_context_stack = context.previous;
@@ -376,6 +376,7 @@ flow_sink_create(FlowJob *job, const Jsonb *plan, char *stream, TupleDesc row_de
 	sink->writer.takes_messages = sink->writer.sets_aside || sink->mirrors;
 	sink->retries = on_error != NULL && !sink->writer.sets_aside;
 	sink->is_remote = strcmp(flow_plan_text(plan, "processing_mode"), "at_least_once") == 0;
+	job->bars_trials |= sink->is_remote;
 	sink->writer.begin = sink_begin;
 	sink->writer.write = sink_write;
 	sink->writer.check = on_error == NULL ? sink_check : NULL;

@@ -13,6 +13,7 @@
 
 #include "base/watchdog.h"
 #include "ops/handler.h"
+#include "ops/rehearsal.h"
 #include "ops/stage.h"
 #include "store/guard.h"
 #include "store/state.h"
@@ -22,6 +23,9 @@
 
 /* In a careful epoch, where a batch may be called several times over. */
 #define MAX_GATHERED_CAREFULLY 64
+
+/* And where its rows may be written as often. */
+#define MAX_GATHERED_FOR_TRIALS 16
 
 #define SCREENED_FLAGS \
 	(FLOW_FLAG_SKIPPED | FLOW_FLAG_UNKEYED | FLOW_FLAG_FAILED_AT_SOURCE | FLOW_FLAG_NULL_IN_KEY)
@@ -75,8 +79,8 @@ leave_call(FlowStage *stage, MemoryContext caller)
 }
 
 /* No message is to blame for a handler that cannot be called. */
-static pg_noinline void
-prepare_handler(FlowStage *stage, FlowPort *port)
+pg_noinline void
+flow_stage_prepare_handler(FlowStage *stage, FlowPort *port)
 {
 	MemoryContext caller = MemoryContextSwitchTo(stage->epoch_context);
 	bool sets_aside = stage->epoch->sets_aside;
@@ -198,11 +202,19 @@ attempt_any_call(void *call)
 	attempt_call(((FlowCall *) call)->stage, call, ((FlowCall *) call)->nitems);
 }
 
+static void
+attempt_suspect_call(void *call)
+{
+	attempt_any_call(call);
+	flow_rehearsal_judge(((FlowCall *) call)->stage->rehearsal);
+}
+
 /* Returns the item that it has set aside, if any.  After any failure, "*succeeded" is false. */
 static pg_noinline FlowItem *
 call_carefully(FlowStage *stage, FlowCall *call, bool *succeeded)
 {
-	ErrorData *error = flow_call_try(call, attempt_any_call);
+	bool is_suspect = stage->rehearsal != NULL && flow_rehearsal_meet(stage->rehearsal, call);
+	ErrorData *error = flow_call_try(call, is_suspect ? attempt_suspect_call : attempt_any_call);
 	FlowItem *failed = call->nitems == 1 ? call->items : call->failed;
 
 	*succeeded = error == NULL;
@@ -213,7 +225,7 @@ call_carefully(FlowStage *stage, FlowCall *call, bool *succeeded)
 		return NULL;
 	}
 
-	if (call->failure == NULL && !flow_stage_sets_aside(stage))
+	if (stage->epoch->misled || (call->failure == NULL && !flow_stage_sets_aside(stage)))
 		ReThrowError(error);
 	stage->epoch->caught_errors = true;
 	stage->epoch->sets_aside = flow_stage_sets_aside(stage);
@@ -293,7 +305,12 @@ flow_stage_settle(FlowStage *stage)
 		call_for_keys(stage, port);
 	else
 		call_for_items(stage, port, stage->gathered, stage->ngathered);
+	flow_stage_drop_gathered(stage);
+}
 
+void
+flow_stage_drop_gathered(FlowStage *stage)
+{
 	for (int i = 0; i < stage->ngathered; i++)
 	{
 		FlowEntry *entry = stage->gathered[i].entry;
@@ -352,6 +369,14 @@ gather(FlowStage *stage, FlowPort *port, const FlowItem *item)
 		stage->op.unsettled = FLOW_SETTLE_AT_MARK;
 }
 
+static inline int
+gathering_limit(const FlowStage *stage)
+{
+	if (stage->rehearsal != NULL)
+		return MAX_GATHERED_FOR_TRIALS;
+	return stage->epoch->careful ? MAX_GATHERED_CAREFULLY : MAX_GATHERED;
+}
+
 /* Could flow_stage_screen() have anything to say? */
 static inline bool
 needs_screening(const FlowStage *stage, const FlowItem *item)
@@ -383,7 +408,7 @@ handle_item(FlowStage *stage, FlowPort *port, FlowItem *item)
 	if (likely(OidIsValid(port->function) || port->builtin != NULL))
 	{
 		if (unlikely(port->handler == NULL))
-			prepare_handler(stage, port);
+			flow_stage_prepare_handler(stage, port);
 		if (item->message.input != NULL &&
 			(stage->is_keyed || port->handler->granularity == FLOW_PER_KEY))
 			item->entry = find_entry(stage, item);
@@ -426,7 +451,7 @@ flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item)
 	if (item->entry != NULL && !item->entry->exists && item->entry->timers == NULL)
 		flow_store_release(stage->store, item->entry);
 	if (unlikely(stage->gathering != NULL) &&
-		(stage->ngathered == (stage->epoch->careful ? MAX_GATHERED_CAREFULLY : MAX_GATHERED) ||
+		(stage->ngathered == gathering_limit(stage) ||
 		 (stage->gathered_messages && flow_batch_is_full(stage->gathered_messages))))
 		flow_stage_settle(stage);
 }
@@ -438,7 +463,7 @@ flow_stage_run_hook(FlowStage *stage, FlowPort *port)
 	MemoryContext caller = enter_call(stage, port, FLOW_PER_BATCH, NULL, 0);
 
 	stage->epoch->sets_aside = false;
-	prepare_handler(stage, port);
+	flow_stage_prepare_handler(stage, port);
 	call_handler(stage, &stage->call);
 	finish_call(stage, &stage->call, 0);
 	stage->epoch->sets_aside = flow_stage_sets_aside(stage);

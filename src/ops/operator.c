@@ -8,6 +8,7 @@
 #include "base/settings.h"
 #include "base/watchdog.h"
 #include "ops/handler.h"
+#include "ops/rehearsal.h"
 #include "ops/stage.h"
 #include "store/guard.h"
 #include "store/state.h"
@@ -82,6 +83,7 @@ operator_begin(FlowOperator *op, FlowEpoch *epoch, Snapshot snapshot)
 	if (stage->visitor != NULL)
 		flow_visitor_begin(stage->visitor);
 	epoch->sets_aside = epoch->may_drop = flow_stage_sets_aside(stage);
+	stage->rehearsal = flow_rehearsal_begin(stage);
 	op->full = false;
 	update_status(stage);
 }
@@ -260,7 +262,10 @@ operator_drain(FlowOperator *op)
 	FlowStage *stage = (FlowStage *) op;
 	int64 began = flow_microseconds();
 
-	flow_outputs_drain(stage->outputs);
+	if (unlikely(stage->epoch->rehearsing))
+		flow_rehearsal_search(stage->rehearsal);
+	else
+		flow_outputs_drain(stage->outputs);
 	op->effort.write_time += flow_microseconds() - began;
 	op->needs_drain = false;
 	op->full |= stage->outputs->passed_on > flow_max_backlog / BACKLOG_FRACTION ||
@@ -319,8 +324,12 @@ flow_stage_flush(FlowStage *stage)
 static void
 operator_flush(FlowOperator *op)
 {
-	flow_stage_flush((FlowStage *) op);
-	update_status((FlowStage *) op);
+	FlowStage *stage = (FlowStage *) op;
+
+	if (stage->epoch->rehearsing)
+		flow_rehearsal_end(stage->rehearsal);
+	flow_stage_flush(stage);
+	update_status(stage);
 }
 
 /* How far this partition's share of an output has come: no further than what it depends on. */

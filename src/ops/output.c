@@ -60,6 +60,7 @@ flow_outputs_begin(FlowOutputs *outputs, FlowEpoch *epoch)
 {
 	ListCell *cell;
 
+	outputs->epoch = epoch;
 	outputs->epoch_context = CurrentMemoryContext;
 	outputs->passed_on = 0;
 	foreach(cell, outputs->outputs)
@@ -173,7 +174,7 @@ flow_outputs_add(FlowOutputs *outputs, FlowOutput *output, int port, const Datum
 		output->batch = flow_batch_create(
 			outputs->epoch_context, output->message_desc ? output->message_desc : output->desc, 0);
 	flow_batch_append(output->batch, values, nulls);
-	outputs->pending[outputs->count++] = (FlowPendingRow){output, port};
+	outputs->pending[outputs->count++] = (FlowPendingRow){output, port, output->batch->nrows - 1};
 	outputs->full |= flow_batch_is_full(output->batch);
 }
 
@@ -219,31 +220,50 @@ write_rows(const FlowOutputs *outputs, FlowOutput *output, int first, int count,
 	{
 		FlowWriter *writer = lfirst(cell);
 
+		/* Logs and outboxes have no constraints, and could not forget a trial's rows. */
+		if ((outputs->epoch->in_trial || outputs->epoch->rehearsing) &&
+			!OidIsValid(writer->target) && writer->end_trial == NULL)
+			continue;
 		if (count > 0 && in_turn == (outputs->share_target && OidIsValid(writer->target)))
 			writer->write(writer, output->batch, first, count);
 	}
 }
 
+static void
+count_rows(FlowOutputs *outputs, const FlowPendingRow *run, int count)
+{
+	FlowOutput *output = run->output;
+	FlowTally *sent = &output->sent[run->port];
+
+	sent->messages += count;
+	sent->bytes += (int64) flow_batch_size(output->batch, output->desc->natts, run->row, count);
+	if (output->message_desc != NULL)
+		outputs->passed_on += count;
+}
+
+/* Writes the pending rows from "first" up to "end".  They stay pending. */
 void
-flow_outputs_drain(FlowOutputs *outputs)
+flow_outputs_write(FlowOutputs *outputs, int first, int end)
 {
 	const FlowPendingRow *pending = outputs->pending;
 	ListCell *cell;
 
-	/* By runs of one output and port.  A delete must not overtake the upsert before it. */
-	for (int first = 0, next = 1; first < outputs->count; next++)
-	{
-		FlowOutput *output = pending[first].output;
-		FlowTally *sent = &output->sent[pending[first].port];
+	foreach(cell, outputs->outputs)
+		((FlowOutput *) lfirst(cell))->nto_write = 0;
 
-		if (next < outputs->count && pending[next].output == output &&
-			pending[next].port == pending[first].port)
+	/* By runs of one output and port.  A delete must not overtake the upsert before it. */
+	for (int next = first + 1; first < end; next++)
+	{
+		const FlowPendingRow *run = &pending[first];
+		FlowOutput *output = run->output;
+
+		if (next < end && pending[next].output == output && pending[next].port == run->port)
 			continue;
-		write_rows(outputs, output, output->nwritten, next - first, true);
-		sent->messages += next - first;
-		sent->bytes += (int64) flow_batch_size(output->batch, output->desc->natts, output->nwritten,
-											   next - first);
-		output->nwritten += next - first;
+		write_rows(outputs, output, run->row, next - first, true);
+		if (!outputs->epoch->in_trial)
+			count_rows(outputs, run, next - first);
+		output->first_to_write = run->row - output->nto_write;
+		output->nto_write += next - first;
 		first = next;
 	}
 
@@ -251,17 +271,61 @@ flow_outputs_drain(FlowOutputs *outputs)
 	{
 		FlowOutput *output = lfirst(cell);
 
-		if (output->batch == NULL)
-			continue;
-		write_rows(outputs, output, 0, output->batch->nrows, false);
-		if (output->message_desc != NULL)
-			outputs->passed_on += output->batch->nrows;
-		flow_batch_free(output->batch);
+		write_rows(outputs, output, output->first_to_write, output->nto_write, false);
+	}
+}
+
+void
+flow_outputs_discard(FlowOutputs *outputs)
+{
+	ListCell *cell;
+
+	foreach(cell, outputs->outputs)
+	{
+		FlowOutput *output = lfirst(cell);
+
+		if (output->batch != NULL)
+			flow_batch_free(output->batch);
 		output->batch = NULL;
-		output->nwritten = 0;
 	}
 	outputs->count = 0;
 	outputs->full = false;
+}
+
+void
+flow_outputs_drain(FlowOutputs *outputs)
+{
+	flow_outputs_write(outputs, 0, outputs->count);
+	flow_outputs_discard(outputs);
+}
+
+/* Takes the rows that have been written through fused stages, as far as a flush would. */
+void
+flow_outputs_settle(const FlowOutputs *outputs)
+{
+	ListCell *cell;
+
+	foreach(cell, outputs->writers)
+	{
+		FlowWriter *writer = lfirst(cell);
+
+		if (writer->settle != NULL)
+			writer->settle(writer);
+	}
+}
+
+void
+flow_outputs_end_trial(const FlowOutputs *outputs)
+{
+	ListCell *cell;
+
+	foreach(cell, outputs->writers)
+	{
+		FlowWriter *writer = lfirst(cell);
+
+		if (writer->end_trial != NULL)
+			writer->end_trial(writer);
+	}
 }
 
 void

@@ -28,7 +28,8 @@ typedef struct FlowOutput
 
 	/* These last for an epoch at most. */
 	FlowBatch *batch;
-	int nwritten; /* of its rows */
+	int first_to_write; /* of its rows */
+	int nto_write;
 	List *converters;
 } FlowOutput;
 
@@ -36,6 +37,7 @@ typedef struct FlowPendingRow
 {
 	FlowOutput *output;
 	int port;
+	int row; /* of the output's batch */
 } FlowPendingRow;
 
 typedef struct FlowOutputs
@@ -43,6 +45,7 @@ typedef struct FlowOutputs
 	List *outputs;
 	List *writers;	   /* of them all */
 	bool share_target; /* two of them write to the same place */
+	const FlowEpoch *epoch;
 	MemoryContext epoch_context;
 
 	FlowPendingRow *pending; /* in the order of emission */
@@ -63,7 +66,11 @@ extern void flow_outputs_add(FlowOutputs *outputs, FlowOutput *output, int port,
 							 const Datum *values, const bool *nulls);
 extern void flow_outputs_truncate(FlowOutputs *outputs, int count);
 extern void flow_outputs_check(const FlowOutputs *outputs, int first);
+extern void flow_outputs_write(FlowOutputs *outputs, int first, int end);
+extern void flow_outputs_discard(FlowOutputs *outputs);
 extern void flow_outputs_drain(FlowOutputs *outputs);
+extern void flow_outputs_settle(const FlowOutputs *outputs);
+extern void flow_outputs_end_trial(const FlowOutputs *outputs);
 extern void flow_outputs_flush(FlowOutputs *outputs);
 extern bool flow_output_publish(FlowOutput *output, const FlowProgress *progress);
 

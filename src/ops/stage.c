@@ -121,6 +121,7 @@ add_ports(FlowStage *stage, FlowJob *job, const Jsonb *plan, List *inputs)
 			flow_visitor_create(stage, add_port(stage, FLOW_PORT_VISITS, "visits", on_visit), plan);
 	stage->on_init = add_hook(stage, plan, "on_init");
 	stage->on_sync = add_hook(stage, plan, "on_sync");
+	job->bars_trials |= stage->on_sync != NULL;
 }
 
 /* "inputs" and "outputs" are lists of FlowInput and FlowOutput, in the plan's order. */

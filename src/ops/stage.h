@@ -17,6 +17,7 @@
 
 typedef struct FlowHandler FlowHandler;
 typedef struct FlowGenerator FlowGenerator;
+typedef struct FlowRehearsal FlowRehearsal;
 typedef struct FlowSampler FlowSampler;
 typedef struct FlowVisitor FlowVisitor;
 typedef struct FlowWindow FlowWindow;
@@ -156,6 +157,7 @@ typedef struct FlowStage
 	MemoryContext epoch_context;
 	bool delivered;			   /* in this epoch */
 	FlowRowCheck *state_check; /* for this epoch, or NULL */
+	FlowRehearsal *rehearsal;  /* likewise */
 	List *letters;			   /* read in this epoch, and not yet redriven */
 
 	FlowCall call;
@@ -238,7 +240,9 @@ extern FlowWriter *flow_stage_make_writer(FlowStage *stage);
 
 /* invoke.c */
 extern void flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item);
+extern void flow_stage_prepare_handler(FlowStage *stage, FlowPort *port);
 extern void flow_stage_settle(FlowStage *stage);
+extern void flow_stage_drop_gathered(FlowStage *stage);
 extern void flow_stage_run_hook(FlowStage *stage, FlowPort *port);
 extern void flow_stage_try(FlowStage *stage, FlowPort *port, FlowItem *item,
 						   void (*attempt)(void *call));

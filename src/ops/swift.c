@@ -19,6 +19,7 @@ typedef struct Fused
 {
 	FlowWriter writer;
 	FlowStage *stage;
+	FlowPort settled; /* its input's counts before a trial */
 } Fused;
 
 static void
@@ -67,6 +68,10 @@ fused_begin(FlowWriter *writer, FlowEpoch *epoch)
 	enter_stage(stage, &scope);
 	flow_store_begin(stage->store, GetActiveSnapshot(), epoch->cache_limit);
 	flow_stage_begin(stage, epoch);
+
+	/* A prepared handler must outlive the subtransaction of a trial. */
+	if ((epoch->rehearsing || epoch->hints != NIL) && OidIsValid(stage->ports[0].function))
+		flow_stage_prepare_handler(stage, &stage->ports[0]);
 	leave_stage(&scope);
 }
 
@@ -118,6 +123,34 @@ fused_write(FlowWriter *writer, const FlowBatch *batch, int first, int count)
 }
 
 static void
+fused_settle(FlowWriter *writer)
+{
+	Fused *fused = (Fused *) writer;
+	FlowStage *stage = fused->stage;
+	StageScope scope;
+
+	enter_stage(stage, &scope);
+	flow_stage_settle(stage);
+	flow_outputs_drain(stage->outputs);
+	flow_outputs_settle(stage->outputs);
+	leave_stage(&scope);
+	if (!stage->epoch->in_trial)
+		fused->settled = stage->ports[0];
+}
+
+static void
+fused_end_trial(FlowWriter *writer)
+{
+	Fused *fused = (Fused *) writer;
+	FlowStage *stage = fused->stage;
+
+	flow_stage_drop_gathered(stage);
+	flow_outputs_discard(stage->outputs);
+	flow_outputs_end_trial(stage->outputs);
+	stage->ports[0] = fused->settled;
+}
+
+static void
 fused_flush(FlowWriter *writer)
 {
 	FlowStage *stage = ((Fused *) writer)->stage;
@@ -157,6 +190,8 @@ flow_stage_make_writer(FlowStage *stage)
 	*fused = (Fused){{.begin = fused_begin,
 					  .write = fused_write,
 					  .flush = fused_flush,
+					  .settle = fused_settle,
+					  .end_trial = fused_end_trial,
 					  .is_full = fused_is_full,
 					  .publish = fused_publish,
 					  .part = stage->name,

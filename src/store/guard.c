@@ -20,6 +20,10 @@
 
 Oid flow_guarded_table = InvalidOid;
 
+/* An error may leave these set, which does no harm. */
+static Oid watched_table = InvalidOid;
+static bool watched_table_used;
+
 static ExecutorStart_hook_type previous_executor_start;
 
 static pg_atomic_uint32 *
@@ -39,6 +43,22 @@ uint32
 flow_guard_count(Oid relid)
 {
 	return pg_atomic_read_u32(write_counter(relid));
+}
+
+/* Notes from now on whether SQL uses the table.  "relid" may be invalid. */
+void
+flow_guard_watch(Oid relid)
+{
+	watched_table = relid;
+	watched_table_used = false;
+}
+
+/* Returns true if any has. */
+bool
+flow_guard_end_watch(void)
+{
+	watched_table = InvalidOid;
+	return watched_table_used;
 }
 
 static void
@@ -74,6 +94,8 @@ guard_executor_start(QueryDesc *query, int flags)
 	if (OidIsValid(flow_guarded_table) &&
 		list_member_oid(query->plannedstmt->relationOids, flow_guarded_table))
 		refuse_own_state();
+	if (OidIsValid(watched_table))
+		watched_table_used |= list_member_oid(query->plannedstmt->relationOids, watched_table);
 
 	if (previous_executor_start)
 		previous_executor_start(query, flags);
