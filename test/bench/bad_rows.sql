@@ -9,6 +9,22 @@ CREATE UNIQUE INDEX ON unique_reports ((i * value));
 CREATE VIEW checked AS SELECT key, count(*) AS n FROM checked_reports GROUP BY key;
 CREATE VIEW uniques AS SELECT key, count(*) AS n FROM unique_reports WHERE value > 0 GROUP BY key;
 
+CREATE TABLE allowed AS SELECT 1 AS value;
+ALTER TABLE allowed ADD PRIMARY KEY (value);
+CREATE TABLE referring_reports (LIKE events_bad, FOREIGN KEY (value) REFERENCES allowed);
+CREATE TABLE deferring_reports (LIKE events_bad, FOREIGN KEY (value) REFERENCES allowed INITIALLY DEFERRED);
+CREATE TABLE triggering_reports (LIKE events_bad);
+CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF NEW.value = 0 THEN
+        RAISE 'no value';
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER refuse BEFORE INSERT ON triggering_reports FOR EACH ROW EXECUTE FUNCTION refuse();
+SELECT format('CREATE VIEW %s AS SELECT key, count(*) AS n FROM %1$s_reports GROUP BY key', name)
+FROM unnest('{referring, deferring, triggering}'::text[]) name \gexec
+
 CREATE FUNCTION count_or_fail(internal) RETURNS void LANGUAGE c AS 'flow_bench';
 SELECT format($sql$
     CREATE FUNCTION pl_divide(e %1$s, INOUT s counts) LANGUAGE plpgsql AS $$
@@ -30,13 +46,24 @@ SELECT format($sql$
     BEGIN
         RETURN e;
     END $$;
+    CREATE FUNCTION pl_return_batch(es %1$s[]) RETURNS SETOF %1$s LANGUAGE plpgsql AS $$
+    BEGIN
+        RETURN QUERY SELECT * FROM unnest(es);
+    END $$;
+    CREATE FUNCTION pl_count_and_emit(e %1$s, INOUT s counts) LANGUAGE plpgsql AS $$
+    BEGIN
+        s.n := s.n + 1;
+        PERFORM flow.emit(e);
+    END $$;
     CREATE FUNCTION sql_divide(e %1$s, INOUT s counts) LANGUAGE sql AS 'SELECT s.key, s.n + 1 / e.value'$sql$, events)
 FROM unnest('{events_good, events_bad}'::text[]) events \gexec
 
-CREATE FUNCTION copier(handler text, target text, sink_on_error text DEFAULT NULL) RETURNS text
+CREATE FUNCTION copier(handler text, target text, sink_on_error text DEFAULT NULL, state text DEFAULT NULL)
+RETURNS text
     RETURN format($$SELECT flow.add_stream('p', 's1', 'events_bad'), flow.add_sink('p', 's1', %L, on_error => %L),
                            flow.add_computation('p', 'copy', '{s0}', '{key}', '{s1}', on_message => %L,
-                                                on_error => 'dead_letter');$$, target, sink_on_error, handler);
+                                                state => %L, on_error => 'dead_letter');$$,
+                  target, sink_on_error, handler, state);
 
 INSERT INTO cases (name, baseline, results, expected, definition)
 SELECT name || suffix, CASE WHEN suffix <> '' THEN name END, results, expected,
@@ -49,7 +76,14 @@ FROM (VALUES (1, 'C', 'counts', counter('count_or_fail', $$on_error => 'dead_let
              (6, 'CHECK', 'checked', copier('pl_return', 'checked_reports')),
              (7, 'CHECK, by the sink', 'checked', copier('pl_return', 'checked_reports', 'dead_letter')),
              (8, 'UNIQUE', 'uniques', copier('pl_return', 'unique_reports')),
-             (9, 'UNIQUE, by the sink', 'uniques', copier('pl_return', 'unique_reports', 'dead_letter')))
+             (9, 'UNIQUE, by the sink', 'uniques', copier('pl_return', 'unique_reports', 'dead_letter')),
+             (10, 'foreign key', 'referring', copier('pl_return', 'referring_reports')),
+             (11, 'trigger', 'triggering', copier('pl_return', 'triggering_reports')),
+             (12, 'deferred', 'deferring', copier('pl_return', 'deferring_reports')),
+             (13, 'trigger, C', 'triggering', copier('copy_event', 'triggering_reports')),
+             (14, 'foreign key, batches', 'referring', copier('pl_return_batch', 'referring_reports')),
+             (15, 'foreign key, state', 'referring',
+              copier('pl_count_and_emit', 'referring_reports', state => 'counts')))
          c (place, name, results, definition),
      (VALUES ('', 'events_good', 'per_key'), (', 1% bad', 'events_bad', 'per_good_key')) v (suffix, events, expected)
 ORDER BY place, suffix;
