@@ -42,7 +42,7 @@ CREATE FUNCTION flow.sets_aside(part jsonb) RETURNS boolean IMMUTABLE
 -- The computation that runs a source's handler.
 CREATE FUNCTION flow.handler_of_source(name text, source jsonb) RETURNS jsonb IMMUTABLE
     RETURN flow.pick(source, 'search_path', 'on_message', 'outputs', 'mode', 'state', 'parameters', 'on_init',
-                     'on_sync', 'event_time', 'partitions', 'on_error')
+                     'on_sync', 'event_time', 'partitions', 'on_error', 'companion')
         || flow.epoch_limits(source)
         || jsonb_strip_nulls(jsonb_build_object(
                'inputs', ARRAY[name], 'group_by', source -> 'partition_by', 'timers', 'event_time',
@@ -55,6 +55,14 @@ CREATE FUNCTION flow.computation_of_window(name text, definition jsonb) RETURNS 
                               'mode', 'transform', 'timers', 'event_time', 'in_order', false,
                               'processing_mode', 'exactly_once');
 
+-- A companion has handlers as any other, under a name that no function can have.
+CREATE FUNCTION flow.with_companion(section text, part jsonb) RETURNS jsonb IMMUTABLE
+    RETURN CASE WHEN part -> 'companion' = 'true' THEN jsonb_strip_nulls(jsonb_build_object(
+        'on_message', 'companion',
+        'on_timer', CASE WHEN section = 'computations' AND (part ? 'state' OR part -> 'group_by' <> '[]')
+                         THEN 'companion' END,
+        'on_visit', CASE WHEN part ? 'visit_every' THEN 'companion' END)) || part ELSE part END;
+
 -- The spec as the validator reads it: with its settings applied, a computation for each window and
 -- source's handler, and the computations that write and read each stream.
 CREATE FUNCTION flow.expand(spec jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
@@ -64,8 +72,8 @@ BEGIN
     spec := flow.configured(spec, flow.pick(spec -> 'settings', 'workers', 'parameters'));
     FOREACH section IN ARRAY '{sources, computations, windows, sinks, throttlers}'::text[] LOOP
         spec := jsonb_set(spec, ARRAY[section], (
-            SELECT coalesce(jsonb_object_agg(key, flow.configured(value, spec -> 'part_settings' -> key)),
-                            '{}')
+            SELECT coalesce(jsonb_object_agg(key, flow.configured(flow.with_companion(section, value),
+                                                                  spec -> 'part_settings' -> key)), '{}')
             FROM jsonb_each(spec -> section)));
     END LOOP;
 
@@ -103,6 +111,7 @@ BEGIN
     IF computation ->> 'mode' IS DISTINCT FROM 'swift'
        OR computation ?| '{state, on_timer, partitions, throttler}' OR spec -> 'timer_streams' ? name
        OR (computation -> 'in_order')::boolean OR computation ->> 'processing_mode' = 'at_least_once'
+       OR computation -> 'companion' = 'true'
        OR flow.epoch_limits(computation) <> '{}' THEN
         RETURN false;
     END IF;

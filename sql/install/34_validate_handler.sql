@@ -84,8 +84,11 @@ DECLARE
     f pg_proc;
     signature text;
 BEGIN
-    IF name IS NULL THEN
+    IF name IS NULL OR name = 'companion' THEN
         RETURN NULL;
+    ELSIF computation -> 'companion' = 'true' THEN
+        PERFORM flow.fail(format('it has a companion, and handler %s too', name),
+                          'Leave out on_message, on_timer and on_visit, or "companion".');
     END IF;
 
     f := flow.find_overload(name, message_type, coalesce(message_type, state_type), state_type, true);

@@ -212,7 +212,7 @@ BEGIN
            OR plans @> jsonb_build_array(jsonb_build_object('name', t.stream)) THEN
             PERFORM flow.fail(format('timer stream "%s" has the name of another of its streams', t.stream),
                               'Rename one of them.', 'duplicate_object');
-        ELSIF NOT t.definition ? 'on_timer' THEN
+        ELSIF NOT t.definition ? 'on_timer' AND computation -> 'companion' IS DISTINCT FROM 'true' THEN
             PERFORM flow.fail(format('timer stream "%s" has no handler', t.stream),
                               'Name a function in on_timer.');
         ELSIF t.definition ? 'streams' AND t.definition ->> 'timers' = 'real_time' THEN
@@ -233,6 +233,7 @@ BEGIN
         plans := plans || jsonb_strip_nulls(jsonb_build_object(
             'name', t.stream, 'clock', t.definition -> 'timers', 'streams', t.definition -> 'streams',
             'delay', flow.span(t.definition, 'delay', '0'), 'is_default', t.stream = 'timers' OR t.count = 1,
+            'companion', nullif(computation -> 'companion', 'false'),
             'on_timer', flow.choose_handler(p, computation, t.definition ->> 'on_timer',
                                             'on_timer', NULL, state)));
     END LOOP;
@@ -311,6 +312,7 @@ BEGIN
         || jsonb_strip_nulls(jsonb_build_object(
             'search_path', flow.search_path(computation),
             'swift', is_swift,
+            'companion', nullif(computation -> 'companion', 'false'),
             'sets_aside', flow.sets_aside(computation),
             'host', CASE WHEN whole THEN nullif(flow.host_of(p.spec, name), name) END,
             'inputs', compiled.inputs,

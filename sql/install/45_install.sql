@@ -98,7 +98,7 @@ BEGIN
                         THEN ARRAY['has open windows, so its input, key, lengths and aggregates are fixed',
                                    start_over] END;
     ELSIF old.kind = 'timers' AND p.spec -> 'computations' ? (old.plan ->> 'computation')
-          AND (new IS NOT NULL OR old.plan ? 'on_timer') THEN
+          AND (new IS NOT NULL OR old.plan ?| '{on_timer, companion}') THEN
         what := format('computation "%s"', old.plan ->> 'computation');
         problem := CASE
             WHEN flow.pick(old.plan, 'key', 'clock') = flow.pick(new, 'key', 'clock')

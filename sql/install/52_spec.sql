@@ -23,6 +23,7 @@ BEGIN ATOMIC
         ('{source, computation}', '{outputs}', 'array of strings', NULL),
         ('{source, computation}', '{mode}', 'string', '"transform"'),
         ('{source, computation}', '{parameters}', 'object', NULL),
+        ('{source, computation}', '{companion}', 'boolean', 'false'),
         ('{source, computation, window}', '{on_error}', 'string', '"retry"'),
         ('{source, computation, input}', '{on_message}', 'string', NULL),
         ('{computation}', '{inputs}', 'array of strings', NULL),
@@ -110,7 +111,7 @@ DECLARE
     allowed text[] := CASE
         WHEN part_name IS NULL THEN '{workers, parameters}' || limits
         WHEN p.spec -> 'throttlers' ? part_name THEN '{rate, burst}'
-        WHEN p.spec -> 'computations' ? part_name OR p.spec -> 'sources' -> part_name ? 'on_message'
+        WHEN p.spec -> 'computations' ? part_name OR flow.expand(p.spec) -> 'sources' -> part_name ? 'on_message'
             THEN '{partitions, parameters, skip_if, on_error}' || limits
         WHEN p.spec -> 'windows' ? part_name THEN '{partitions, skip_if, on_error}' || limits
         WHEN p.spec -> 'sources' ? part_name THEN '{skip_if, on_error}'

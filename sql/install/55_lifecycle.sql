@@ -92,6 +92,9 @@ BEGIN
     END IF;
     PERFORM flow.lock_pipeline(p.id);
     PERFORM flow.install(p);
+    PERFORM flow.fail(format('computation "%s" runs only in a companion', name),
+                      'Start the pipeline, or test the handlers with their SDK.', 'feature_not_supported')
+    FROM flow.part WHERE pipeline = p.id AND kind = 'computation' AND plan ? 'companion';
     PERFORM flow.warn_of_unread(p) WHERE p.state = 'unknown';
     PERFORM flow.enter_state(p.id,
                              CASE WHEN p.state IN ('pausing', 'paused') THEN 'paused' ELSE 'stopped' END);

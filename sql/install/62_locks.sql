@@ -36,7 +36,8 @@ END $$;
 CREATE FUNCTION flow.part_blockers(p flow.pipeline_status, part flow.part) RETURNS SETOF flow.blocker
 LANGUAGE plpgsql AS $$
 DECLARE
-    workers int[] := ARRAY(SELECT pid FROM pg_stat_activity WHERE backend_type = 'flow worker');
+    workers int[] := ARRAY(SELECT pid FROM pg_stat_activity WHERE backend_type = 'flow worker'
+                           UNION SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objsubid = x'4606'::int);
     gave_up boolean := EXISTS (SELECT FROM flow.failure f
                                WHERE f.part = (part_blockers.part).id AND f.sqlstate = '55P03');
 BEGIN

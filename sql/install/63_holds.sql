@@ -165,7 +165,7 @@ DECLARE
     first timestamptz;
 BEGIN
     FOR timers IN SELECT * FROM flow.part
-                  WHERE pipeline = computation.pipeline AND kind = 'timers' AND plan ?| '{on_timer, layout}'
+                  WHERE pipeline = computation.pipeline AND kind = 'timers' AND plan ?| '{on_timer, layout, companion}'
                     AND plan ->> 'computation' = computation.name
                     AND (plan ->> 'clock' = 'event_time') = by_event
     LOOP
@@ -252,7 +252,9 @@ DECLARE
     opening text := (SELECT min(s.name) FROM flow.log_status s
                      WHERE NOT opened AND id IN (SELECT log FROM flow.cursor WHERE part = reader.id));
 BEGIN
-    IF opening IS NOT NULL THEN
+    IF reader.plan ? 'companion' AND flow.companion_pid(reader.id, 0) IS NULL THEN
+        RETURN NEXT flow.awaits('a companion', 'Start the program that has its handlers.', true);
+    ELSIF opening IS NOT NULL THEN
         RETURN NEXT flow.awaits(format('the backfill of "%s"', opening), 'Follow it in flow.backfills.');
     ELSIF reader.plan -> 'inputs' = '[]' THEN
         RETURN NEXT flow.awaits('its next visit', 'Wait: it wakes by itself.');

@@ -28,7 +28,8 @@ CREATE FUNCTION flow.add_source(
     partition_by text[] DEFAULT NULL, parameters jsonb DEFAULT NULL, on_init text DEFAULT NULL,
     on_sync text DEFAULT NULL, on_error text DEFAULT 'retry', backfill_where text DEFAULT NULL,
     changes boolean DEFAULT false, on_truncate text DEFAULT NULL, dedup_by text[] DEFAULT NULL,
-    dedup_window interval DEFAULT NULL, connector text DEFAULT NULL, options jsonb DEFAULT NULL)
+    dedup_window interval DEFAULT NULL, connector text DEFAULT NULL, options jsonb DEFAULT NULL,
+    companion boolean DEFAULT false)
 RETURNS void SET intervalstyle = postgres
     RETURN flow.invoke('add_source', p, jsonb_build_object(
         'name', name, 'search_path', current_schemas(false), 'from_table', from_table::oid,
@@ -39,7 +40,7 @@ RETURNS void SET intervalstyle = postgres
         'mode', mode, 'state', state::oid, 'partition_by', partition_by, 'parameters', parameters,
         'on_init', on_init, 'on_sync', on_sync, 'on_error', on_error, 'backfill_where', backfill_where,
         'changes', changes, 'on_truncate', on_truncate, 'dedup_by', dedup_by, 'dedup_window', dedup_window,
-        'connector', connector, 'options', options));
+        'connector', connector, 'options', options, 'companion', companion));
 
 CREATE FUNCTION flow.add_computation(
     p text, name text, inputs text[] DEFAULT NULL, group_by text[] DEFAULT NULL,
@@ -48,7 +49,8 @@ CREATE FUNCTION flow.add_computation(
     on_sync text DEFAULT NULL, mode text DEFAULT 'transform', timers text DEFAULT 'event_time',
     in_order boolean DEFAULT false, partitions int DEFAULT NULL, skip_if text DEFAULT NULL,
     parameters jsonb DEFAULT NULL, state_ttl interval DEFAULT NULL, visit_every interval DEFAULT NULL,
-    throttler text DEFAULT NULL, processing_mode text DEFAULT 'exactly_once', on_error text DEFAULT 'retry')
+    throttler text DEFAULT NULL, processing_mode text DEFAULT 'exactly_once', on_error text DEFAULT 'retry',
+    companion boolean DEFAULT false)
 RETURNS void SET intervalstyle = postgres
     RETURN flow.invoke('add_computation', p, jsonb_build_object(
         'name', name, 'search_path', current_schemas(false), 'inputs', inputs, 'group_by', group_by,
@@ -56,7 +58,7 @@ RETURNS void SET intervalstyle = postgres
         'on_visit', on_visit, 'on_init', on_init, 'on_sync', on_sync, 'mode', mode, 'timers', timers,
         'in_order', in_order, 'partitions', partitions, 'skip_if', skip_if, 'parameters', parameters,
         'state_ttl', state_ttl, 'visit_every', visit_every, 'throttler', throttler,
-        'processing_mode', processing_mode, 'on_error', on_error));
+        'processing_mode', processing_mode, 'on_error', on_error, 'companion', companion));
 
 CREATE FUNCTION flow.add_input(p text, computation text, stream text, group_by text[] DEFAULT NULL,
                                on_message text DEFAULT NULL, priority int DEFAULT 0)

@@ -76,6 +76,15 @@ END $$;
 CREATE FUNCTION flow.scan_progress(source int, OUT began timestamptz, OUT rows bigint, OUT share float8)
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'flow_scan_progress';
 
+-- The connection that has a partition, by the rule of src/run/attachment.c; or NULL.
+CREATE FUNCTION flow.companion_pid(part int, partition int) RETURNS int
+BEGIN ATOMIC
+    SELECT (array_agg(l.pid ORDER BY l.objid))[partition % nullif(count(*), 0) + 1]
+    FROM pg_locks l JOIN pg_database d ON d.oid = l.database
+    WHERE d.datname = current_database() AND l.locktype = 'advisory' AND l.mode = 'ExclusiveLock'
+      AND (l.classid, l.objsubid) = (part::oid, x'4606'::int);
+END;
+
 CREATE FUNCTION flow.stored_timers(part int, key_columns jsonb)
 RETURNS TABLE (key jsonb, trigger_time timestamptz, event_time timestamptz)
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -100,7 +109,8 @@ CREATE FUNCTION flow.computations_of(pipeline_spec jsonb) RETURNS TABLE (name te
 LANGUAGE plpgsql IMMUTABLE ROWS 2 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY SELECT * FROM jsonb_each(pipeline_spec -> 'computations')
-                 UNION ALL SELECT * FROM jsonb_each(pipeline_spec -> 'sources') WHERE value ? 'on_message'
+                 UNION ALL SELECT * FROM jsonb_each(pipeline_spec -> 'sources')
+                 WHERE value ? 'on_message' OR value -> 'companion' = 'true'
                  UNION ALL SELECT key, value || '{"mode": "window"}'
                  FROM jsonb_each(pipeline_spec -> 'windows');
 END $$;

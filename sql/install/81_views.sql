@@ -117,7 +117,8 @@ LEFT JOIN LATERAL (
 
 CREATE VIEW flow.partitions WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.name AS computation, j.partition, j.lower_key, j.upper_key,
-       CASE WHEN p.state IN ('working', 'draining')
+       CASE WHEN t.plan ? 'companion' THEN flow.companion_pid(j.part, j.partition)
+            WHEN p.state IN ('working', 'draining')
             THEN flow.worker_pid(p.owner, p.id, p.workers, j.part + j.partition) END AS pid,
        (SELECT sum(c.position)::bigint FROM flow.cursor c WHERE (c.part, c.partition) = (j.part, j.partition))
            AS position,
@@ -184,7 +185,7 @@ FROM flow.visible p JOIN flow.part t ON t.pipeline = p.id JOIN flow.hot_key k ON
 CREATE VIEW flow.timers WITH (security_barrier) AS
 SELECT p.name AS pipeline, t.plan ->> 'computation' AS computation, t.plan ->> 'name' AS stream, s.*
 FROM flow.visible p
-JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'timers' AND t.plan ?| '{on_timer, layout}',
+JOIN flow.part t ON t.pipeline = p.id AND t.kind = 'timers' AND t.plan ?| '{on_timer, layout, companion}',
      flow.stored_timers(CASE WHEN p.is_managed THEN t.id END, t.plan -> 'key') s;
 
 -- For each message of an input, or timer or visit, how much has been emitted to an output.

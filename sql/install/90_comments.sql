@@ -82,6 +82,17 @@ COMMENT ON FUNCTION flow.operation IS 'Returns insert, update or delete for the 
 COMMENT ON FUNCTION flow.old_row IS 'Returns the row as it was before the current update';
 COMMENT ON FUNCTION flow.parameters IS 'Returns the parameters of the computation';
 
+COMMENT ON FUNCTION flow.attach IS 'Makes this connection a companion of a computation, and returns its layout';
+COMMENT ON PROCEDURE flow.await_work IS 'Waits until one of a companion''s partitions may have work';
+COMMENT ON FUNCTION flow.fetch IS 'Begins a companion''s epoch, and returns the outline of its batch';
+COMMENT ON FUNCTION flow.fetch_messages IS 'Returns a column of the messages in a companion''s batch';
+COMMENT ON FUNCTION flow.fetch_keys IS 'Returns a column of the keys in a companion''s batch';
+COMMENT ON FUNCTION flow.fetch_states IS 'Returns a column of the states in a companion''s batch';
+COMMENT ON FUNCTION flow.fetch_items IS 'Returns a fact about each item in a companion''s batch';
+COMMENT ON FUNCTION flow.apply_state IS 'Gives a column of the states that a companion has changed';
+COMMENT ON FUNCTION flow.apply_output IS 'Gives a column of the rows that a companion has emitted';
+COMMENT ON FUNCTION flow.apply IS 'Applies a companion''s answer, and tells whether its epoch has another batch';
+
 -- Anyone may call or read these, as the views, the triggers and the API run with the user's rights.
 COMMENT ON VIEW flow.visible IS 'Internal to flow';
 DO $$
@@ -91,7 +102,7 @@ BEGIN
     FOR function IN
         SELECT oid FROM pg_proc
         WHERE pronamespace = 'flow'::regnamespace AND proname IN (
-            'age', 'ask', 'backlog', 'capture', 'computations_of', 'deviation_of', 'invoke',
+            'age', 'ask', 'backlog', 'capture', 'companion_pid', 'computations_of', 'deviation_of', 'invoke',
             'invoke_for_result', 'outputs_of', 'part_size', 'quick_backlog', 'rate', 'require_reader',
             'root_of', 'scan_progress', 'stored_timers', 'table_size', 'unix_time', 'variance_of', 'worker_pid')
     LOOP

@@ -25,6 +25,8 @@ typedef enum FlowLockKind
 	FLOW_LOCK_STATE,
 	/* One for the server, held across transactions by a task that may crash it. */
 	FLOW_LOCK_SUSPECT,
+	/* By part and number: held across transactions by each of its companions' connections. */
+	FLOW_LOCK_SEAT,
 } FlowLockKind;
 
 static inline bool

@@ -11,7 +11,7 @@ typedef enum FlowSignalKind
 {
 	FLOW_SIGNAL_CONFIG,	  /* a pipeline or the set of workers changed; the id is 0 */
 	FLOW_SIGNAL_INBOX,	  /* the pipeline's intake may have work */
-	FLOW_SIGNAL_LOG,	  /* the log whose id is given grew */
+	FLOW_SIGNAL_LOG,	  /* the log or outbox of that part grew, or its companions changed */
 	FLOW_SIGNAL_PROGRESS, /* one of its epochs ended */
 	FLOW_SIGNAL_HURRY,	  /* a session has begun to wait; the id is a flow_name_id() */
 	FLOW_SIGNAL_RETRY,	  /* someone wants to know if it still fails */

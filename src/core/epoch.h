@@ -20,6 +20,7 @@ typedef enum FlowOutcome
 	FLOW_BLOCKED, /* a lock was taken, or the outputs are full; nothing was done */
 	FLOW_CHANGED, /* a table's columns changed; assemble it again */
 	FLOW_STALE,	  /* the pipeline has a new version */
+	FLOW_WAITING, /* it is not over: a companion has a batch */
 } FlowOutcome;
 
 /* What the driver, a worker or a session, tells an epoch and learns from it. */
@@ -31,8 +32,10 @@ typedef struct FlowEpoch
 	bool in_session;				   /* in a user's transaction, where it waits for locks */
 	bool is_hurried;				   /* a session has begun to wait for the pipeline */
 	bool retry_now;					   /* and wants to know if what has failed still does */
+	bool sets_timers;				   /* its companion may */
 	Snapshot inbox;					   /* NULL for a new snapshot */
 	int64 max_deliveries;			   /* messages and timers */
+	int64 duration;					   /* microseconds, after which it is to end */
 	Size cache_limit;				   /* bytes of states and timers */
 	Size held_limit;				   /* bytes of held messages */
 	volatile sig_atomic_t out_of_time; /* set by the driver's timeout */
@@ -158,6 +161,10 @@ struct FlowOperator
 	bool (*finish)(FlowOperator *op);
 	void (*settle)(FlowOperator *op);
 
+	/* With "is_waiting": makes a batch for a companion, and later takes the answer. */
+	void (*hand_out)(FlowOperator *op);
+	void (*take_back)(FlowOperator *op);
+
 	/* Writes its outputs so far; at the end of the epoch, everything. */
 	void (*drain)(FlowOperator *op);
 	void (*flush)(FlowOperator *op);
@@ -174,6 +181,7 @@ struct FlowOperator
 	int nalarms;
 	bool has_work;
 	FlowSettle unsettled;
+	bool is_waiting; /* it can be settled only by a companion */
 	bool needs_drain;
 	bool full; /* the epoch should end, and would make progress if it did */
 };

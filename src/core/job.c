@@ -4,7 +4,8 @@
  *
  * The driver begins and commits the transaction.  Cursors, states, timers and
  * outputs are all written in it, which is what makes processing exactly-once.
- * An epoch that finds nothing to do writes nothing and takes no xid.
+ * An epoch that finds nothing to do writes nothing and takes no xid.  A companion's
+ * breaks off for each batch, and is resumed by a later statement of that transaction.
  */
 #include "postgres.h"
 
@@ -18,21 +19,6 @@
 
 /* When an operator's own work goes first, it goes no further than this while messages wait. */
 #define WORK_BEFORE_MESSAGES 4096
-
-static inline TimestampTz
-alarm_clock(const FlowReader *reader, const FlowAlarm *alarm)
-{
-	FlowProgress progress;
-
-	if (likely(alarm->clock == FLOW_EVENT_TIME && alarm->inputs == NULL))
-		return reader->event_clock;
-
-	progress = flow_reader_progress(reader, alarm->inputs);
-	if (alarm->clock == FLOW_EVENT_TIME)
-		return progress.watermark;
-	return alarm->clock == FLOW_REAL_TIME && progress.system == FLOW_TIME_MAX ? reader->now
-																			  : progress.system;
-}
 
 /* The first of the alarms that are due, with its clock; or -1. */
 static inline int
@@ -51,7 +37,7 @@ due_alarm(const FlowJob *job, FlowStep step, TimestampTz *clock)
 
 		if (alarm->due == FLOW_TIME_MAX || (first >= 0 && alarm->due >= op->alarms[first].due))
 			continue;
-		now = alarm_clock(job->reader, alarm);
+		now = flow_alarm_clock(job->reader, alarm);
 		if (alarm->due <= now)
 		{
 			first = i;
@@ -89,7 +75,14 @@ count_attempt(const FlowJob *job, FlowEpoch *epoch, bool delivered)
 		flow_throttle_refund(job->throttle);
 }
 
-/* Returns false if it stopped at a limit. */
+static inline bool
+is_at_limit(const FlowJob *job, const FlowEpoch *epoch, bool minds_time)
+{
+	return job->op->full || epoch->deliveries >= epoch->max_deliveries ||
+		   (epoch->out_of_time && minds_time);
+}
+
+/* Returns false if it stopped at a limit, or for a companion. */
 static bool
 deliver_all(FlowJob *job, FlowEpoch *epoch)
 {
@@ -142,8 +135,7 @@ deliver_all(FlowJob *job, FlowEpoch *epoch)
 			op->drain(op);
 
 		/* Reading a page of timers is no progress, so time alone does not stop after one. */
-		if (unlikely(op->full || epoch->deliveries >= epoch->max_deliveries ||
-					 (epoch->out_of_time && (epoch->deliveries > 0 || alarm < 0))))
+		if (unlikely(op->is_waiting || is_at_limit(job, epoch, epoch->deliveries > 0 || alarm < 0)))
 			return false;
 	}
 }
@@ -172,7 +164,7 @@ redrive_all(FlowJob *job, FlowEpoch *epoch)
 		epoch->delivering = false;
 		if (op->needs_drain)
 			op->drain(op);
-	} while (more && !op->full && epoch->deliveries < epoch->max_deliveries && !epoch->out_of_time);
+	} while (more && !op->is_waiting && !is_at_limit(job, epoch, true));
 
 	store_redriven_to(job, flow_arg_int64(more ? epoch->redriven_to : FLOW_ALL_REDRIVEN));
 }
@@ -301,6 +293,54 @@ pause_inputs(FlowJob *job)
 	return npaused;
 }
 
+static void
+deliver_some(FlowJob *job, FlowEpoch *epoch)
+{
+	FlowOperator *op = job->op;
+
+	if (epoch->redriving)
+		redrive_all(job, epoch);
+	else
+		job->is_idle = deliver_all(job, epoch);
+	job->has_stopped = epoch->redriving || !op->is_waiting;
+	epoch->delivering = false;
+	if (op->hand_out != NULL)
+		op->settle(op);
+}
+
+/* Unless it has to wait. */
+static FlowOutcome
+end_epoch(FlowJob *job, FlowEpoch *epoch, FlowRoleScope scope)
+{
+	FlowOperator *op = job->op;
+	bool done;
+
+	if (op->is_waiting)
+	{
+		op->hand_out(op);
+		PopActiveSnapshot();
+		flow_role_leave(scope);
+		return FLOW_WAITING;
+	}
+
+	job->work_first = !job->work_first;
+	done = job->is_idle && flow_reader_progress(job->reader, NULL).ended && op->finish(op);
+	job->is_idle &= !op->has_work;
+	op->flush(op);
+
+	/* An error at commit is no one part's. */
+	epoch->sets_aside = epoch->may_drop |= job->sets_aside;
+	flow_epoch_end(epoch, job->snapshot);
+	flow_role_leave(scope);
+
+	op->effort.run_time += flow_microseconds() - job->began;
+	store_progress(job, epoch, done);
+	set_wake_time(job, epoch);
+	if (job->npaused > 0)
+		flow_time_lower(&epoch->wake_at, GetCurrentTimestamp() + FLOW_STALL_US);
+	return job->is_idle ? FLOW_IDLE : FLOW_MORE;
+}
+
 /* The caller holds the lease, and has checked that the job is current. */
 FlowOutcome
 flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
@@ -308,16 +348,11 @@ flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
 	FlowRoleScope scope = flow_role_enter_owner(job->pipeline->owner, job->search_path);
 	FlowOutcome outcome = flow_epoch_lock(epoch, &job->watches);
 	FlowOperator *op = job->op;
-	Snapshot snapshot;
-	int64 began;
-	int npaused = 0;
-	bool idle;
-	bool done;
 
 	if (outcome == FLOW_IDLE)
 	{
-		npaused = pause_inputs(job);
-		if ((npaused > 0 && npaused == job->reader->ninputs) || !op->lock(op, epoch))
+		job->npaused = pause_inputs(job);
+		if ((job->npaused > 0 && job->npaused == job->reader->ninputs) || !op->lock(op, epoch))
 			outcome = FLOW_BLOCKED;
 	}
 	if (outcome != FLOW_IDLE)
@@ -326,28 +361,24 @@ flow_job_epoch(FlowJob *job, FlowEpoch *epoch)
 		return outcome;
 	}
 
-	began = flow_microseconds();
-	snapshot = flow_epoch_begin(&job->watches);
-	flow_reader_begin(job->reader, snapshot, epoch->now, epoch->held_limit);
-	op->begin(op, epoch, snapshot);
-	if (epoch->redriving)
-		redrive_all(job, epoch);
-	idle = !epoch->redriving && deliver_all(job, epoch);
-	job->work_first = !job->work_first;
-	epoch->delivering = false;
-	done = idle && flow_reader_progress(job->reader, NULL).ended && op->finish(op);
-	idle &= !op->has_work;
-	op->flush(op);
+	job->began = flow_microseconds();
+	job->is_idle = false;
+	job->snapshot = flow_epoch_begin(&job->watches);
+	flow_reader_begin(job->reader, job->snapshot, epoch->now, epoch->held_limit);
+	op->begin(op, epoch, job->snapshot);
+	deliver_some(job, epoch);
+	return end_epoch(job, epoch, scope);
+}
 
-	/* An error at commit is no one part's. */
-	epoch->sets_aside = epoch->may_drop |= job->sets_aside;
-	flow_epoch_end(epoch, snapshot);
-	flow_role_leave(scope);
+/* After FLOW_WAITING, under the same resource owner, when the companion has answered. */
+FlowOutcome
+flow_job_resume(FlowJob *job, FlowEpoch *epoch)
+{
+	FlowRoleScope scope = flow_role_enter_owner(job->pipeline->owner, job->search_path);
 
-	op->effort.run_time += flow_microseconds() - began;
-	store_progress(job, epoch, done);
-	set_wake_time(job, epoch);
-	if (npaused > 0)
-		flow_time_lower(&epoch->wake_at, GetCurrentTimestamp() + FLOW_STALL_US);
-	return idle ? FLOW_IDLE : FLOW_MORE;
+	PushCopiedSnapshot(GetTransactionSnapshot());
+	job->op->take_back(job->op);
+	if (!job->op->is_waiting && !job->has_stopped && !is_at_limit(job, epoch, true))
+		deliver_some(job, epoch);
+	return end_epoch(job, epoch, scope);
 }

@@ -41,11 +41,35 @@ typedef struct FlowJob
 	FlowOperator *op;
 	List *writers;	  /* all that are parts: its sinks and fused stages, and theirs */
 	bool sets_aside;  /* it or one of those does */
-	bool bars_trials; /* likewise: it has an on_sync, or writes to another server */
+	bool bars_trials; /* likewise: it has an on_sync or a companion, or writes to another server */
 	FlowJobStatus stored;
 	bool work_first; /* in this epoch; the operator's own work and messages take turns */
+
+	/* Of the running epoch. */
+	int64 began; /* in microseconds */
+	Snapshot snapshot;
+	int npaused;	  /* inputs */
+	bool has_stopped; /* it delivers no more, */
+	bool is_idle;	  /* as there is nothing */
 } FlowJob;
 
+/* As of the reader's current step. */
+static inline TimestampTz
+flow_alarm_clock(const FlowReader *reader, const FlowAlarm *alarm)
+{
+	FlowProgress progress;
+
+	if (likely(alarm->clock == FLOW_EVENT_TIME && alarm->inputs == NULL))
+		return reader->event_clock;
+
+	progress = flow_reader_progress(reader, alarm->inputs);
+	if (alarm->clock == FLOW_EVENT_TIME)
+		return progress.watermark;
+	return alarm->clock == FLOW_REAL_TIME && progress.system == FLOW_TIME_MAX ? reader->now
+																			  : progress.system;
+}
+
 extern FlowOutcome flow_job_epoch(FlowJob *job, FlowEpoch *epoch);
+extern FlowOutcome flow_job_resume(FlowJob *job, FlowEpoch *epoch);
 
 #endif /* FLOW_JOB_H */

@@ -113,9 +113,9 @@ compress_array(ArrayType *array)
 	return PointerGetDatum(array);
 }
 
-/* The result may be compressed.  "nulls" may be NULL if there are none. */
-Datum
-flow_pack(const FlowVector *vector, int nrows, Oid element_type, char typalign)
+/* "nulls" may be NULL if there are none. */
+ArrayType *
+flow_pack_plain(const FlowVector *vector, int nrows, Oid element_type, char typalign)
 {
 	bool has_nulls = vector->nulls != NULL && memchr(vector->nulls, true, nrows) != NULL;
 	int lower_bound = 1;
@@ -136,7 +136,14 @@ flow_pack(const FlowVector *vector, int nrows, Oid element_type, char typalign)
 			construct_md_array(values, has_nulls ? vector->nulls : NULL, 1, &nrows, &lower_bound,
 							   element_type, vector->typlen, vector->byval, typalign);
 	}
-	return compress_array(array);
+	return array;
+}
+
+/* The result may be compressed. */
+Datum
+flow_pack(const FlowVector *vector, int nrows, Oid element_type, char typalign)
+{
+	return compress_array(flow_pack_plain(vector, nrows, element_type, typalign));
 }
 
 Datum

@@ -6,7 +6,10 @@
 #define FLOW_PACK_H
 
 #include "data/batch.h"
+#include "utils/array.h"
 
+extern ArrayType *flow_pack_plain(const FlowVector *vector, int nrows, Oid element_type,
+								  char typalign);
 extern Datum flow_pack(const FlowVector *vector, int nrows, Oid element_type, char typalign);
 extern Datum flow_pack_times(const Datum *times, int nrows);
 extern Datum flow_pack_column(const FlowBatch *batch, int column);

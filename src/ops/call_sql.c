@@ -254,10 +254,7 @@ PG_FUNCTION_INFO_V1(flow_sql_operation);
 Datum
 flow_sql_operation(PG_FUNCTION_ARGS)
 {
-	static const char *const names[] = {
-		[FLOW_INSERT] = "insert", [FLOW_UPDATE] = "update", [FLOW_DELETE] = "delete"};
-
-	return CStringGetTextDatum(names[flow_operation(indexed_call(fcinfo))]);
+	return CStringGetTextDatum(flow_operation_name(flow_operation(indexed_call(fcinfo))));
 }
 
 PG_FUNCTION_INFO_V1(flow_sql_old_row);

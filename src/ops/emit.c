@@ -114,7 +114,7 @@ add_message(FlowCall *call, FlowOutput *output, const Datum *row, const bool *ro
 		(flow_item_is_backfill(stage, parent) ? FLOW_FLAG_BACKFILL : 0));
 
 	/* The only passthrough that can get a delete is a sink's job. */
-	if (call->port->handler == NULL && parent->message.input != NULL)
+	if (call->port->handler == NULL && stage->companion == NULL && parent->message.input != NULL)
 		fields[FLOW_FIELD_FLAGS] |=
 			flow_message_field(&parent->message, FLOW_FIELD_FLAGS) & FLOW_FLAG_OLD;
 	fields[FLOW_FIELD_ORIGIN] =

@@ -12,6 +12,7 @@
 #include "postgres.h"
 
 #include "base/watchdog.h"
+#include "ops/companion.h"
 #include "ops/handler.h"
 #include "ops/rehearsal.h"
 #include "ops/stage.h"
@@ -93,8 +94,8 @@ flow_stage_prepare_handler(FlowStage *stage, FlowPort *port)
 	MemoryContextSwitchTo(caller);
 }
 
-static void
-apply_timer_requests(FlowCall *call)
+void
+flow_call_apply_timers(FlowCall *call)
 {
 	for (const FlowTimerRequest *request = call->requests;
 		 request < call->requests + call->nrequests; request++)
@@ -117,13 +118,12 @@ apply_timer_requests(FlowCall *call)
 }
 
 /* state_ttl is a timer that a key has while it has a state, and that each message postpones. */
-static void
-postpone_expiry(FlowStage *stage, const FlowItem *item)
+void
+flow_stage_postpone_expiry(FlowStage *stage, const FlowItem *item)
 {
 	FlowPort *expiry = stage->expiry;
 	TimestampTz last = flow_timers_last(expiry->timers, item->entry);
-	TimestampTz touched = expiry->alarm->clock == FLOW_EVENT_TIME ? item->message.event_time
-																  : flow_item_arrival(item);
+	TimestampTz touched = flow_item_touch(stage, item);
 
 	if (!item->entry->exists)
 		flow_timers_cancel_all(expiry->timers, item->entry);
@@ -139,10 +139,10 @@ open_item(FlowStage *stage, FlowItem *item)
 		flow_state_open(stage->store, item->entry);
 }
 
-static inline void
-close_item(FlowStage *stage, const FlowItem *item)
+/* When a handler is done with a state. */
+void
+flow_stage_close_state(FlowStage *stage, FlowEntry *entry)
 {
-	FlowEntry *entry = item->entry;
 
 	if (!entry->exists)
 		return;
@@ -181,7 +181,7 @@ attempt_call(FlowStage *stage, FlowCall *call, int nitems)
 	else
 		flow_emit(call, NULL, call->port->row);
 	for (int i = 0; i < nitems && items->entry != NULL; i++)
-		close_item(stage, &items[i]);
+		flow_stage_close_state(stage, items[i].entry);
 	if (unlikely(stage->outputs->count > first_row && flow_stage_sets_aside(stage)))
 		flow_outputs_check(stage->outputs, first_row);
 }
@@ -191,9 +191,9 @@ finish_call(FlowStage *stage, FlowCall *call, int nitems)
 {
 	call->saved_states = NIL;
 	if (call->nrequests > 0)
-		apply_timer_requests(call);
+		flow_call_apply_timers(call);
 	for (int i = 0; unlikely(stage->expiry != NULL) && i < nitems; i++)
-		postpone_expiry(stage, &call->items[i]);
+		flow_stage_postpone_expiry(stage, &call->items[i]);
 }
 
 static void
@@ -299,6 +299,8 @@ flow_stage_settle(FlowStage *stage)
 {
 	FlowPort *port = stage->gathering;
 
+	if (unlikely(stage->companion != NULL))
+		stage->op.is_waiting = flow_companion_has_pending(stage->companion);
 	if (port == NULL)
 		return;
 	if (port->handler->granularity == FLOW_PER_KEY)
@@ -405,6 +407,13 @@ handle_item(FlowStage *stage, FlowPort *port, FlowItem *item)
 
 	if (item->message.input != NULL && unlikely(stage->until_sample-- == 0))
 		flow_sampler_take(stage, item);
+	if (unlikely(stage->companion != NULL) && port != stage->expiry)
+	{
+		if (item->message.input != NULL && (stage->is_keyed || stage->key_type->ncolumns > 0))
+			item->entry = find_entry(stage, item);
+		flow_companion_gather(stage->companion, port, item);
+		return;
+	}
 	if (likely(OidIsValid(port->function) || port->builtin != NULL))
 	{
 		if (unlikely(port->handler == NULL))

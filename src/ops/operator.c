@@ -7,6 +7,7 @@
 #include "base/meter.h"
 #include "base/settings.h"
 #include "base/watchdog.h"
+#include "ops/companion.h"
 #include "ops/handler.h"
 #include "ops/rehearsal.h"
 #include "ops/stage.h"
@@ -99,7 +100,9 @@ flow_stage_deliver(FlowStage *stage, const FlowMessage *message)
 
 	if (unlikely(stage->generator != NULL))
 	{
-		flow_generator_note_message(stage->generator, message);
+		/* A companion's rows come later, and then it is noted. */
+		if (stage->companion == NULL)
+			flow_generator_note_message(stage->generator, message);
 		item.message.late = false;
 	}
 	port->received.bytes += (int64) message->input->row_size;
@@ -165,13 +168,30 @@ timer_system_time(const FlowStage *stage, const FlowPort *port, const FlowItem *
 	return clock == FLOW_TIME_MAX ? item->trigger_time : clock;
 }
 
+/* The key's first timer, which is due by the clock. */
+void
+flow_stage_fire(FlowStage *stage, FlowPort *port, FlowEntry *entry, FlowTimer timer,
+				TimestampTz clock)
+{
+	FlowItem item = {.message.event_time = timer.event_time,
+					 .message.late = timer.event_time < timer.on_time_from,
+					 .on_time_from = timer.on_time_from,
+					 .trigger_time = timer.at,
+					 .entry = entry};
+
+	flow_timers_cancel(port->timers, entry, timer.at);
+	item.system_time = timer_system_time(stage, port, &item, clock);
+	item.timer_limit = timer_limit(stage, port, &item, clock);
+	flow_stage_submit(stage, port, &item);
+}
+
 /* Returns false if it only did what must come before the timer. */
 static bool
 fire_first(FlowStage *stage, FlowPort *port, TimestampTz clock)
 {
 	MemoryContext caller;
 	FlowTimer timer;
-	FlowItem item = {0};
+	FlowEntry *entry;
 
 	if (stage->gathering != NULL && stage->gathering != port)
 	{
@@ -180,29 +200,22 @@ fire_first(FlowStage *stage, FlowPort *port, TimestampTz clock)
 	}
 
 	caller = MemoryContextSwitchTo(stage->call_context);
-	item.entry = flow_timers_first(port->timers, flow_time_minus(clock, port->delay), &timer);
+	entry = flow_timers_first(port->timers, flow_time_minus(clock, port->delay), &timer);
 	MemoryContextSwitchTo(caller);
-	if (item.entry == NULL)
+	if (entry == NULL)
 	{
 		MemoryContextReset(stage->call_context);
 		return false;
 	}
 
 	/* A key's second timer must see what its first has done. */
-	if (item.entry->last_item != 0)
+	if (entry->last_item != 0)
 	{
 		flow_stage_settle(stage);
 		return false;
 	}
 
-	flow_timers_cancel(port->timers, item.entry, timer.at);
-	item.message.event_time = timer.event_time;
-	item.message.late = timer.event_time < timer.on_time_from;
-	item.on_time_from = timer.on_time_from;
-	item.trigger_time = timer.at;
-	item.system_time = timer_system_time(stage, port, &item, clock);
-	item.timer_limit = timer_limit(stage, port, &item, clock);
-	flow_stage_submit(stage, port, &item);
+	flow_stage_fire(stage, port, entry, timer, clock);
 	return true;
 }
 
@@ -257,6 +270,19 @@ operator_settle(FlowOperator *op)
 }
 
 static void
+operator_hand_out(FlowOperator *op)
+{
+	flow_companion_hand_out(((FlowStage *) op)->companion);
+}
+
+static void
+operator_take_back(FlowOperator *op)
+{
+	flow_companion_take_back(((FlowStage *) op)->companion);
+	update_status((FlowStage *) op);
+}
+
+static void
 operator_drain(FlowOperator *op)
 {
 	FlowStage *stage = (FlowStage *) op;
@@ -283,7 +309,7 @@ find_delayed_timers(FlowStage *stage)
 		const FlowPort *port = &stage->ports[stage->ninputs + i];
 		FlowTimer timer;
 
-		if (port->delay == 0 || !OidIsValid(port->function) ||
+		if (port->delay == 0 || port == stage->expiry || port->builtin != NULL ||
 			port->alarm->clock != FLOW_EVENT_TIME)
 			continue;
 		while (flow_timers_due(port->timers) < stage->job->reader->event_clock &&
@@ -430,6 +456,8 @@ flow_stage_make_operator(FlowStage *stage)
 	op->redrive = operator_redrive;
 	op->finish = operator_finish;
 	op->settle = operator_settle;
+	op->hand_out = stage->companion ? operator_hand_out : NULL;
+	op->take_back = operator_take_back;
 	op->drain = operator_drain;
 	op->flush = operator_flush;
 	op->publish = operator_publish;

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "base/catalog.h"
+#include "ops/companion.h"
 #include "ops/row.h"
 #include "ops/stage.h"
 #include "store/state.h"
@@ -92,7 +93,7 @@ add_ports(FlowStage *stage, FlowJob *job, const Jsonb *plan, List *inputs)
 {
 	List *input_plans = flow_plan_list(plan, "inputs");
 	List *timer_plans = flow_plan_list(plan, "timers");
-	Oid on_visit = flow_plan_function(plan, "on_visit");
+
 	ListCell *cell;
 
 	stage->ninputs = list_length(inputs);
@@ -116,9 +117,11 @@ add_ports(FlowStage *stage, FlowJob *job, const Jsonb *plan, List *inputs)
 	foreach(cell, timer_plans)
 		add_timer_stream(stage, job, lfirst(cell));
 
-	if (OidIsValid(on_visit))
-		stage->visitor =
-			flow_visitor_create(stage, add_port(stage, FLOW_PORT_VISITS, "visits", on_visit), plan);
+	if (flow_plan_int(plan, "visit_every") > 0)
+		stage->visitor = flow_visitor_create(
+			stage,
+			add_port(stage, FLOW_PORT_VISITS, "visits", flow_plan_function(plan, "on_visit")),
+			plan);
 	stage->on_init = add_hook(stage, plan, "on_init");
 	stage->on_sync = add_hook(stage, plan, "on_sync");
 	job->bars_trials |= stage->on_sync != NULL;
@@ -166,5 +169,8 @@ flow_stage_create(FlowJob *job, const FlowPart *part, List *inputs, const FlowKe
 			ports_named(stage, flow_plan_list(lfirst(output_plan), "depends_on"), stage->nports);
 	if (flow_plan_text(plan, "event_time") != NULL)
 		stage->generator = flow_generator_create(stage, plan);
+	if (flow_plan_bool(plan, "companion"))
+		stage->companion = flow_companion_create(stage);
+	job->bars_trials |= stage->companion != NULL;
 	return stage;
 }

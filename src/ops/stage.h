@@ -15,6 +15,7 @@
 #include "store/check.h"
 #include "store/timers.h"
 
+typedef struct FlowCompanion FlowCompanion;
 typedef struct FlowHandler FlowHandler;
 typedef struct FlowGenerator FlowGenerator;
 typedef struct FlowRehearsal FlowRehearsal;
@@ -146,8 +147,9 @@ typedef struct FlowStage
 	FlowGenerator *generator; /* for a source's handler with event_time */
 	FlowVisitor *visitor;
 	FlowWindow *window;
-	FlowSampler *sampler; /* NULL until a message with a key comes */
-	int64 until_sample;	  /* messages to pass over */
+	FlowCompanion *companion; /* which has all its handlers but the hooks */
+	FlowSampler *sampler;	  /* NULL until a message with a key comes */
+	int64 until_sample;		  /* messages to pass over */
 	List *throttles;
 	StringInfoData path; /* room for an id */
 	void *job_data;
@@ -199,6 +201,14 @@ flow_item_arrival(const FlowItem *item)
 	return DatumGetTimestampTz(flow_message_field(&item->message, FLOW_FIELD_ARRIVAL));
 }
 
+/* The time that state_ttl counts from. */
+static inline TimestampTz
+flow_item_touch(const FlowStage *stage, const FlowItem *item)
+{
+	return stage->expiry->alarm->clock == FLOW_EVENT_TIME ? item->message.event_time
+														  : flow_item_arrival(item);
+}
+
 /* A timer is part of a backfill if it fires before that has ended. */
 static inline bool
 flow_item_is_backfill(const FlowStage *stage, const FlowItem *item)
@@ -215,6 +225,12 @@ flow_stage_sets_aside(const FlowStage *stage)
 	return stage->sets_aside || stage->epoch->redriving;
 }
 
+static inline const char *
+flow_operation_name(FlowOperation operation)
+{
+	return operation == FLOW_INSERT ? "insert" : operation == FLOW_UPDATE ? "update" : "delete";
+}
+
 /* NULL outside handlers. */
 extern FlowCall *flow_current_call;
 
@@ -226,6 +242,8 @@ extern FlowStage *flow_stage_create(FlowJob *job, const FlowPart *part, List *in
 extern void flow_stage_make_operator(FlowStage *stage);
 extern void flow_stage_begin(FlowStage *stage, FlowEpoch *epoch);
 extern void flow_stage_deliver(FlowStage *stage, const FlowMessage *message);
+extern void flow_stage_fire(FlowStage *stage, FlowPort *port, FlowEntry *entry, FlowTimer timer,
+							TimestampTz clock);
 extern void flow_stage_flush(FlowStage *stage);
 
 /* tally.c */
@@ -242,6 +260,9 @@ extern FlowWriter *flow_stage_make_writer(FlowStage *stage);
 extern void flow_stage_submit(FlowStage *stage, FlowPort *port, FlowItem *item);
 extern void flow_stage_prepare_handler(FlowStage *stage, FlowPort *port);
 extern void flow_stage_settle(FlowStage *stage);
+extern void flow_stage_close_state(FlowStage *stage, FlowEntry *entry);
+extern void flow_stage_postpone_expiry(FlowStage *stage, const FlowItem *item);
+extern void flow_call_apply_timers(FlowCall *call);
 extern void flow_stage_drop_gathered(FlowStage *stage);
 extern void flow_stage_run_hook(FlowStage *stage, FlowPort *port);
 extern void flow_stage_try(FlowStage *stage, FlowPort *port, FlowItem *item,

@@ -11,6 +11,9 @@
  *
  * A crash ends all running attempts.  So that only one is blamed again and again,
  * suspects run one at a time.
+ *
+ * A companion's death goes unnoticed, so each of its tasks begins watched.  It takes no
+ * turns, as it can hang, and its marks are in the transactions that its client has anyway.
  */
 #include "postgres.h"
 
@@ -44,8 +47,8 @@ flow_crash_note_deaths(FlowCrashWatch *watch, const FlowTask *task)
 {
 	TimestampTz troubled_at = (TimestampTz) pg_atomic_read_u64(&flow_shared->troubled_at);
 
-	if (flow_task_delivers(task) && troubled_at != watch->troubled_at &&
-		troubled_at > task->pipeline->version - VERSION_OFFSET)
+	if (task->is_companions || (flow_task_delivers(task) && troubled_at != watch->troubled_at &&
+								troubled_at > task->pipeline->version - VERSION_OFFSET))
 		watch->remaining_us =
 			(int64) WATCHED_EPOCHS * 1000 *
 			flow_task_setting(task, "max_epoch_duration", flow_max_epoch_duration);
@@ -58,11 +61,14 @@ mark_attempt(const FlowTask *task, const char *event, int *size, int *crashes)
 {
 	FlowRecord *mark = NULL;
 
-	StartTransactionCommand();
+	if (!task->is_companions)
+	{
+		StartTransactionCommand();
+		/* An end that a crash loses would count as one more. */
+		flow_set_for_transaction("synchronous_commit",
+								 strcmp(event, "progress") == 0 ? "off" : "local");
+	}
 	PushActiveSnapshot(GetTransactionSnapshot());
-	/* An end that a crash loses would count as one more. */
-	flow_set_for_transaction("synchronous_commit",
-							 strcmp(event, "progress") == 0 ? "off" : "local");
 	if (flow_task_take_lease(task, false) && OidIsValid(flow_find_relation("attempt")))
 		mark = flow_sql_first("SELECT * FROM flow.mark_attempt($1, $2, $3, $4, $5, $6, $7)",
 							  flow_arg_int32(task->pipeline->id),
@@ -75,7 +81,8 @@ mark_attempt(const FlowTask *task, const char *event, int *size, int *crashes)
 		*crashes = flow_record_int32(mark, "so_far");
 	}
 	PopActiveSnapshot();
-	CommitTransactionCommand();
+	if (!task->is_companions)
+		CommitTransactionCommand();
 	return mark != NULL;
 }
 
@@ -87,7 +94,7 @@ release_turn(FlowCrashWatch *watch)
 	watch->has_turn = false;
 }
 
-/* Outside a transaction.  Returns false if the epoch cannot run now. */
+/* In a worker, outside a transaction.  Returns false if the epoch cannot run now. */
 bool
 flow_crash_begin_attempt(FlowCrashWatch *watch, const FlowTask *task, FlowEpoch *epoch)
 {
@@ -107,7 +114,7 @@ flow_crash_begin_attempt(FlowCrashWatch *watch, const FlowTask *task, FlowEpoch 
 		return true;
 	}
 
-	if (watch->suspects > 0)
+	if (watch->suspects > 0 && !task->is_companions)
 	{
 		watch->has_turn = LockAcquire(&turn, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;
 		if (!watch->has_turn)
@@ -117,7 +124,7 @@ flow_crash_begin_attempt(FlowCrashWatch *watch, const FlowTask *task, FlowEpoch 
 	watch->is_marked = mark_attempt(task, "begin", &watch->size, &crashes);
 	if (watch->size < size)
 		watch->suspects = (int64) watch->size * SHRINK_BY;
-	if (!watch->is_marked || (watch->suspects > 0 && !watch->has_turn))
+	if (!watch->is_marked || (watch->suspects > 0 && !watch->has_turn && !task->is_companions))
 		return false;
 
 	epoch->max_deliveries = Min(epoch->max_deliveries, watch->size);
@@ -127,7 +134,7 @@ flow_crash_begin_attempt(FlowCrashWatch *watch, const FlowTask *task, FlowEpoch 
 	return true;
 }
 
-/* Outside a transaction.  If the epoch failed or did not run, the outcome is FLOW_BLOCKED. */
+/* Likewise.  If the epoch failed or did not run, the outcome is FLOW_BLOCKED. */
 void
 flow_crash_end_attempt(FlowCrashWatch *watch, const FlowTask *task, const FlowEpoch *epoch,
 					   FlowOutcome outcome)

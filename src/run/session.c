@@ -81,7 +81,8 @@ run_task(List *tasks, FlowTask *task, const FlowEpoch *settings)
 static void
 run_until_idle(const FlowPipeline *pipeline, FlowEpoch *settings)
 {
-	List *tasks = lcons(flow_task_create(FLOW_TASK_INTAKE, pipeline), flow_job_tasks(pipeline));
+	List *tasks =
+		lcons(flow_task_create(FLOW_TASK_INTAKE, pipeline), flow_job_tasks(pipeline, NULL));
 	bool progressed;
 
 	/* Of others' rows, only those committed by now, or a busy source would never let it end. */

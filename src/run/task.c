@@ -63,8 +63,9 @@ flow_task_create(FlowTaskKind kind, const FlowPipeline *pipeline)
 	return task;
 }
 
+/* Those of one companion's computation or, with NULL, all others. */
 List *
-flow_job_tasks(const FlowPipeline *pipeline)
+flow_job_tasks(const FlowPipeline *pipeline, const char *companion)
 {
 	List *tasks = NIL;
 	ListCell *cell;
@@ -74,8 +75,9 @@ flow_job_tasks(const FlowPipeline *pipeline)
 		cell,
 		flow_sql(
 			"SELECT j.part, j.partition, p.name, p.plan FROM flow.job j JOIN flow.part p ON p.id = j.part"
-			" WHERE p.pipeline = $1 ORDER BY p.plan -> 'depth', 1, 2",
-			flow_arg_int32(pipeline->id)))
+			" WHERE p.pipeline = $1 AND CASE WHEN p.plan ? 'companion' THEN p.name = $2 ELSE $2 IS NULL END"
+			" ORDER BY p.plan -> 'depth', 1, 2",
+			flow_arg_int32(pipeline->id), flow_arg_text(companion)))
 	{
 		FlowTask *task = flow_task_create(FLOW_TASK_JOB, pipeline);
 		Jsonb *plan = flow_record_jsonb(lfirst(cell), "plan");
@@ -84,6 +86,7 @@ flow_job_tasks(const FlowPipeline *pipeline)
 		task->partition = flow_record_int32(lfirst(cell), "partition");
 		task->name = flow_record_text(lfirst(cell), "name");
 		task->ordinal = task->part + task->partition;
+		task->is_companions = companion != NULL;
 		task->settings = flow_plan_object(plan, "settings");
 		task->search_path = flow_plan_text(plan, "search_path");
 		foreach(log, flow_sql("SELECT log FROM flow.cursor WHERE part = $1 AND partition = $2",
@@ -122,7 +125,7 @@ flow_task_discard(FlowTask *task)
 {
 	MemoryContext context = task->context;
 
-	task->context = NULL;
+	task->context = task->waiting = NULL;
 	task->job = NULL;
 	if (context != NULL)
 		MemoryContextDelete(context);
@@ -178,12 +181,22 @@ forget_skip(const FlowTask *task, const char *id)
 		flow_arg_int32(task->part), flow_arg_int32(task->partition), flow_arg_text(id));
 }
 
+static FlowOutcome
+end_job(FlowTask *task, FlowEpoch *epoch, FlowOutcome outcome)
+{
+	ListCell *cell;
+
+	foreach(cell, outcome == FLOW_WAITING ? NIL : epoch->skipped)
+		forget_skip(task, lfirst(cell));
+	if (epoch->skips != NULL && outcome == FLOW_IDLE)
+		forget_skip(task, NULL);
+	return outcome;
+}
+
 /* "status" is its row of flow.job. */
 static FlowOutcome
 run_job(FlowTask *task, FlowEpoch *epoch, const FlowRecord *status)
 {
-	FlowOutcome outcome;
-	ListCell *cell;
 	bool isnull;
 	Datum value = flow_record_get(status, "skip", &isnull);
 
@@ -191,13 +204,7 @@ run_job(FlowTask *task, FlowEpoch *epoch, const FlowRecord *status)
 	epoch->redriven_to = DatumGetInt64(flow_record_get(status, "redriven_to", &isnull));
 	epoch->redriving = !isnull && epoch->redriven_to != FLOW_ALL_REDRIVEN;
 	epoch->careful |= epoch->redriving;
-	outcome = flow_job_epoch(task->job, epoch);
-
-	foreach(cell, epoch->skipped)
-		forget_skip(task, lfirst(cell));
-	if (epoch->skips != NULL && outcome == FLOW_IDLE)
-		forget_skip(task, NULL);
-	return outcome;
+	return end_job(task, epoch, flow_job_epoch(task->job, epoch));
 }
 
 bool
@@ -208,11 +215,10 @@ flow_task_take_lease(const FlowTask *task, bool wait)
 }
 
 static FlowOutcome
-run_epoch(FlowTask *task, FlowEpoch *epoch)
+begin_epoch(FlowTask *task, FlowEpoch *epoch)
 {
 	FlowRecord *pipeline;
 	FlowRecord *status = NULL;
-	FlowOutcome outcome;
 
 	if (!flow_task_take_lease(task, epoch->in_session))
 		return FLOW_BLOCKED;
@@ -235,14 +241,22 @@ run_epoch(FlowTask *task, FlowEpoch *epoch)
 		assemble(task, epoch);
 
 	if (status != NULL)
-		outcome = run_job(task, epoch, status);
-	else if (task->kind == FLOW_TASK_INTAKE)
-		outcome = flow_intake_epoch(task->intake, epoch);
-	else if (task->kind == FLOW_TASK_SENDER)
-		outcome = flow_sender_epoch(task->sender, epoch);
-	else
-		outcome = flow_keeper_epoch(task->keeper, epoch);
+		return run_job(task, epoch, status);
+	if (task->kind == FLOW_TASK_INTAKE)
+		return flow_intake_epoch(task->intake, epoch);
+	if (task->kind == FLOW_TASK_SENDER)
+		return flow_sender_epoch(task->sender, epoch);
+	return flow_keeper_epoch(task->keeper, epoch);
+}
 
+static FlowOutcome
+run_epoch(FlowTask *task, FlowEpoch *epoch)
+{
+	FlowOutcome outcome = task->waiting ? end_job(task, epoch, flow_job_resume(task->job, epoch))
+										: begin_epoch(task, epoch);
+
+	if (outcome == FLOW_WAITING)
+		return outcome;
 	if ((outcome == FLOW_IDLE || epoch->deliveries > 0) &&
 		flow_rows(NULL, "failure_pkey",
 				  FLOW_INDEX_KEY(task->pipeline->id, task->part, task->partition)) != NIL)
@@ -281,27 +295,32 @@ run_watched(FlowTask *task, FlowEpoch *epoch)
 }
 
 /*
- * Runs one epoch in the current transaction, with an active snapshot.  After an
- * error the caller must discard the task.
+ * Runs one epoch in the current transaction, with an active snapshot; or goes on with one
+ * that is waiting.  After an error the caller must discard the task.
  */
 FlowOutcome
 flow_task_run(FlowTask *task, FlowEpoch *epoch)
 {
 	ErrorContextCallback context = {error_context_stack, task_error_context, task};
-	MemoryContext scratch =
-		AllocSetContextCreate(CurTransactionContext, "flow task epoch", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext scratch = task->waiting
+								? task->waiting
+								: AllocSetContextCreate(CurTransactionContext, "flow task epoch",
+														ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	FlowOutcome outcome;
 
 	error_context_stack = &context;
-	epoch->wake_at = FLOW_TIME_MAX;
+	if (task->waiting == NULL)
+		epoch->wake_at = FLOW_TIME_MAX;
 	outcome = run_watched(task, epoch);
 	if (outcome == FLOW_CHANGED)
 		flow_task_discard(task);
 	error_context_stack = context.previous;
 
 	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
+	task->waiting = outcome == FLOW_WAITING ? scratch : NULL;
+	if (task->waiting == NULL)
+		MemoryContextDelete(scratch);
 	return outcome;
 }
 
@@ -377,6 +396,8 @@ flow_task_limit_epoch(const FlowTask *task, List *tasks, FlowEpoch *epoch)
 	Size total = (Size) flow_task_setting(task, "cache_size", flow_cache_size) * 1024;
 
 	epoch->max_deliveries = flow_task_setting(task, "max_rows_per_epoch", flow_max_rows_per_epoch);
+	epoch->duration =
+		(int64) flow_task_setting(task, "max_epoch_duration", flow_max_epoch_duration) * 1000;
 	flow_retry_prepare(&task->retry, epoch);
 	if (!flow_task_delivers(task) || (task->kind == FLOW_TASK_INTAKE && task->context != NULL &&
 									  !flow_intake_has_cache(task->intake)))

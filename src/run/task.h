@@ -30,6 +30,8 @@ typedef struct FlowTask
 	Jsonb *settings;   /* from flow.configure() */
 	MemoryContext parent;
 	FlowRetry retry;
+	bool is_companions;
+	MemoryContext waiting; /* of its epoch, while that is FLOW_WAITING */
 
 	/* What has been assembled, in a child of "parent"; NULL if nothing. */
 	MemoryContext context;
@@ -51,7 +53,7 @@ flow_task_delivers(const FlowTask *task)
 
 extern FlowPipeline *flow_pipeline_from_record(const FlowRecord *record);
 extern FlowTask *flow_task_create(FlowTaskKind kind, const FlowPipeline *pipeline);
-extern List *flow_job_tasks(const FlowPipeline *pipeline);
+extern List *flow_job_tasks(const FlowPipeline *pipeline, const char *companion);
 extern List *flow_sender_tasks(const FlowPipeline *pipeline);
 extern bool flow_task_take_lease(const FlowTask *task, bool wait);
 extern FlowOutcome flow_task_run(FlowTask *task, FlowEpoch *epoch);

@@ -15,6 +15,7 @@
 #include "nodes/parsenodes.h"
 #include "pgstat.h"
 #include "run/goal.h"
+#include "run/wait.h"
 #include "utils/fmgrprotos.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -165,8 +166,8 @@ check_can_wait(bool atomic)
 }
 
 /* A look reads in several steps, each of which must see all that the one before did. */
-static void
-begin_transaction_for_look(void)
+void
+flow_begin_look(void)
 {
 	SPI_commit();
 	if (IsolationUsesXactSnapshot())
@@ -174,29 +175,57 @@ begin_transaction_for_look(void)
 						  GUC_ACTION_LOCAL, true, 0, false);
 }
 
+/* Is it unable to commit? */
+bool
+flow_call_is_atomic(FunctionCallInfo fcinfo)
+{
+	return fcinfo->context == NULL || !IsA(fcinfo->context, CallContext) ||
+		   castNode(CallContext, fcinfo->context)->atomic || IsSubTransaction();
+}
+
+/* From an argument that is an interval, or NULL for none. */
+TimestampTz
+flow_deadline(FunctionCallInfo fcinfo, int timeout_place)
+{
+	if (PG_ARGISNULL(timeout_place))
+		return FLOW_TIME_MAX;
+	return DatumGetTimestampTz(DirectFunctionCall2(timestamptz_pl_interval,
+												   TimestampTzGetDatum(GetCurrentTimestamp()),
+												   PG_GETARG_DATUM(timeout_place)));
+}
+
+/* Returns false if the deadline comes before the signal. */
+bool
+flow_sleep_for(FlowListener *listener, TimestampTz deadline)
+{
+	bool is_heard;
+	long timeout;
+
+	while (!(is_heard = flow_listener_heard(listener)) &&
+		   (timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline)) > 0)
+		ConditionVariableTimedSleep(&listener->channel->sessions, timeout, PG_WAIT_EXTENSION);
+	ConditionVariableCancelSleep();
+	return is_heard;
+}
+
 /* Each look is a transaction of its own where it can be, so no snapshot is held asleep. */
 PG_FUNCTION_INFO_V1(flow_wait);
 Datum
 flow_wait(PG_FUNCTION_ARGS)
 {
-	bool atomic = fcinfo->context == NULL || !IsA(fcinfo->context, CallContext) ||
-				  castNode(CallContext, fcinfo->context)->atomic || IsSubTransaction();
+	bool atomic = flow_call_is_atomic(fcinfo);
 	Wait wait = {.began = GetCurrentTimestamp()};
-	TimestampTz deadline = FLOW_TIME_MAX;
+	TimestampTz deadline = flow_deadline(fcinfo, 2);
 	MemoryContext scratch;
 
 	check_can_wait(atomic);
-	if (!PG_ARGISNULL(2))
-		deadline = DatumGetTimestampTz(DirectFunctionCall2(
-			timestamptz_pl_interval, TimestampTzGetDatum(wait.began), PG_GETARG_DATUM(2)));
-
 	SPI_connect_ext(atomic ? 0 : SPI_OPT_NONATOMIC);
 	wait.context = CurrentMemoryContext;
 	wait.name = PG_ARGISNULL(0) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(0));
 	wait.state = PG_ARGISNULL(1) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(1));
 	hurry_intake(&wait);
 	if (IsolationUsesXactSnapshot())
-		begin_transaction_for_look();
+		flow_begin_look();
 	scratch = AllocSetContextCreate(wait.context, "flow wait", ALLOCSET_DEFAULT_SIZES);
 
 	for (;;)
@@ -216,19 +245,11 @@ flow_wait(PG_FUNCTION_ARGS)
 		if (wait.goal != NULL && !flow_goal_is_logged(wait.goal))
 			hurry_intake(&wait);
 		if (!atomic)
-			begin_transaction_for_look();
-		while (!flow_listener_heard(&wait.progress))
-		{
-			long timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
-
-			if (timeout == 0)
-				ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("timeout while waiting for pipeline \"%s\"", wait.name),
-						errhint("Ask flow.explain() what holds it up, or pass a longer timeout."));
-			ConditionVariableTimedSleep(&wait.progress.channel->sessions, timeout,
-										PG_WAIT_EXTENSION);
-		}
-		ConditionVariableCancelSleep();
+			flow_begin_look();
+		if (!flow_sleep_for(&wait.progress, deadline))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("timeout while waiting for pipeline \"%s\"", wait.name),
+					errhint("Ask flow.explain() what holds it up, or pass a longer timeout."));
 	}
 
 	/* What follows in a procedure gets the session's own isolation. */

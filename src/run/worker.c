@@ -10,19 +10,15 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "base/lock.h"
 #include "base/meter.h"
 #include "base/role.h"
 #include "base/settings.h"
 #include "base/signal.h"
 #include "base/watchdog.h"
-#include "commands/extension.h"
 #include "core/retry.h"
-#include "io/intake.h"
 #include "io/sender.h"
 #include "pgstat.h"
-#include "run/crash.h"
-#include "run/keeper.h"
+#include "run/duty.h"
 #include "run/launcher.h"
 #include "run/slot.h"
 #include "run/task.h"
@@ -33,27 +29,8 @@
 #include "utils/snapmgr.h"
 #include "utils/timeout.h"
 
-#define MAX_BLOCKED_DELAY_MS 200L
-#define MIN_LOCK_TIMEOUT_MS 500L
-#define TRIM_DELAY_MS 1000
 #define STATS_DELAY_MS 1000
 #define CONNECT_TIMEOUT_S "10"
-
-/* A task, and when to run it. */
-typedef struct Duty
-{
-	FlowTask *task;
-	List *listeners; /* for its work */
-	FlowListener asked_to_retry;
-	FlowListener hurry;
-	TimestampTz rests_until; /* an intake gathers commits until then, unless it is hurried */
-	bool has_put_off_work;
-	bool is_hurried; /* these two are for its next epoch */
-	bool retry_now;
-	TimestampTz wake_at;
-	long blocked_ms;
-	FlowCrashWatch crashes;
-} Duty;
 
 /* One version of a pipeline. */
 typedef struct Running
@@ -83,48 +60,6 @@ end_epoch_soon(void)
 	epoch.out_of_time = true;
 }
 
-static void
-listen_for(Duty *duty, FlowSignalKind kind, int32 id)
-{
-	FlowListener *listener = palloc(sizeof(FlowListener));
-
-	*listener = flow_listen(kind, id);
-	duty->listeners = lappend(duty->listeners, listener);
-}
-
-static Duty *
-create_duty(FlowTask *task)
-{
-	Duty *duty = palloc0(sizeof(Duty));
-	ListCell *cell;
-
-	duty->task = task;
-	duty->asked_to_retry = flow_listen(FLOW_SIGNAL_RETRY, task->pipeline->id);
-	duty->hurry = flow_listen(FLOW_SIGNAL_HURRY, flow_name_id(task->pipeline->name));
-	if (task->kind == FLOW_TASK_INTAKE || task->kind == FLOW_TASK_KEEPER)
-		listen_for(duty, task->kind == FLOW_TASK_INTAKE ? FLOW_SIGNAL_INBOX : FLOW_SIGNAL_PROGRESS,
-				   task->pipeline->id);
-	foreach(cell, task->logs)
-		listen_for(duty, FLOW_SIGNAL_LOG, lfirst_int(cell));
-	return duty;
-}
-
-static bool
-has_heard_of_work(Duty *duty)
-{
-	FlowTask *task = duty->task;
-	bool heard = false;
-	ListCell *cell;
-
-	if (task->kind == FLOW_TASK_INTAKE && task->intake != NULL)
-		heard = flow_intake_has_news(task->intake);
-	else if (task->kind == FLOW_TASK_SENDER && task->sender != NULL)
-		heard = flow_sender_has_news(task->sender);
-	foreach(cell, duty->listeners)
-		heard |= flow_listener_heard(lfirst(cell));
-	return heard;
-}
-
 static Running *
 create_running(const FlowRecord *record)
 {
@@ -141,12 +76,12 @@ create_running(const FlowRecord *record)
 	if (strcmp(state, "working") == 0)
 		all = list_make1(flow_task_create(FLOW_TASK_INTAKE, entry->pipeline));
 	if (strcmp(state, "pausing") != 0)
-		all = list_concat(list_concat(all, flow_job_tasks(entry->pipeline)),
+		all = list_concat(list_concat(all, flow_job_tasks(entry->pipeline, NULL)),
 						  flow_sender_tasks(entry->pipeline));
 	all = lappend(all, flow_task_create(FLOW_TASK_KEEPER, entry->pipeline));
 
 	foreach(cell, all)
-		entry->duties = lappend(entry->duties, create_duty(lfirst(cell)));
+		entry->duties = lappend(entry->duties, flow_duty_create(lfirst(cell)));
 	MemoryContextSwitchTo(caller);
 	return entry;
 }
@@ -209,7 +144,7 @@ take_roster(const FlowSlot *slot)
 		needed |= slot->index < pipeline->workers;
 		foreach(cell, ((Running *) lfirst(entry))->duties)
 		{
-			Duty *duty = lfirst(cell);
+			FlowDuty *duty = lfirst(cell);
 			int member =
 				flow_crew_member(&crew, pipeline->id, pipeline->workers, duty->task->ordinal);
 
@@ -237,12 +172,12 @@ take_roster(const FlowSlot *slot)
  * through them all at the end of each subtransaction.
  */
 static void
-set_for_epoch(const FlowTask *task, int duration)
+set_for_epoch(const FlowDuty *duty)
 {
+	const FlowTask *task = duty->task;
 	char timeout[MAXINT8LEN + 1];
 
-	/* A user's row lock must not hold up the worker's other tasks for long. */
-	pg_ltoa((int) Min(2L * duration + MIN_LOCK_TIMEOUT_MS, INT_MAX), timeout);
+	pg_ltoa(flow_duty_lock_timeout(duty), timeout);
 	if (LockTimeout == 0)
 		SetConfigOption("lock_timeout", timeout, PGC_USERSET, PGC_S_SESSION);
 	if (task->search_path != NULL)
@@ -267,12 +202,13 @@ prepare_remote_commit(const FlowTask *task)
 }
 
 static FlowOutcome
-run_in_transaction(FlowTask *task, int duration)
+run_in_transaction(const FlowDuty *duty)
 {
+	FlowTask *task = duty->task;
 	FlowOutcome outcome;
 	int64 began;
 
-	set_for_epoch(task, duration);
+	set_for_epoch(duty);
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
 	pgstat_report_activity(STATE_RUNNING, flow_task_describe(task));
@@ -282,7 +218,7 @@ run_in_transaction(FlowTask *task, int duration)
 		flow_set_for_transaction("synchronous_commit", "off");
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	enable_timeout_after(epoch_timeout, duration);
+	enable_timeout_after(epoch_timeout, (int) (epoch.duration / 1000));
 	outcome = flow_task_run(task, &epoch);
 	disable_timeout(epoch_timeout, false);
 
@@ -299,27 +235,6 @@ run_in_transaction(FlowTask *task, int duration)
 	if (task->kind == FLOW_TASK_JOB && task->job != NULL)
 		task->job->op->effort.commit_time += flow_microseconds() - began;
 	return outcome;
-}
-
-static void
-record_failure(const FlowTask *task, const ErrorData *error)
-{
-	StartTransactionCommand();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	if (flow_lock(FLOW_LOCK_PIPELINE, task->pipeline->id, 0, ShareLock, false) &&
-		OidIsValid(get_extension_oid("flow", true)))
-		flow_sql("SELECT flow.record_failure($1, ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11::jsonb,"
-				 " $12, $13, $14, 1)::flow.failure)",
-				 flow_arg_int64(task->pipeline->version), flow_arg_int32(task->pipeline->id),
-				 flow_arg_int32(task->part), flow_arg_int32(task->partition),
-				 flow_arg_time(epoch.now), flow_arg_text(unpack_sql_state(error->sqlerrcode)),
-				 flow_arg_text(error->message), flow_arg_text(error->detail),
-				 flow_arg_text(error->hint), flow_arg_text(error->context ? error->context : ""),
-				 flow_arg_text(epoch.description), flow_arg_text(epoch.culprit),
-				 flow_arg_bool(epoch.unkeyed), flow_arg_bool(task->retry.transient));
-	flow_signal_at_commit(FLOW_SIGNAL_PROGRESS, task->pipeline->id);
-	PopActiveSnapshot();
-	CommitTransactionCommand();
 }
 
 /* Ends the failed transaction, and logs the error if it is one to report. */
@@ -344,88 +259,39 @@ recover(FlowTask *task, bool *report)
 	return error;
 }
 
-static TimestampTz
-after_ms(long delay)
-{
-	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), delay);
-}
-
 static void
-schedule(Duty *duty, FlowOutcome outcome)
+handle_failure(FlowDuty *duty, const ErrorData *error, bool report)
 {
-	duty->blocked_ms =
-		outcome == FLOW_BLOCKED ? Min(duty->blocked_ms * 2 + 1, MAX_BLOCKED_DELAY_MS) : 0;
-	switch (outcome)
-	{
-		case FLOW_IDLE:
-		case FLOW_MORE:
-			flow_retry_succeeded(&duty->task->retry, &epoch, outcome);
-			duty->wake_at = outcome == FLOW_MORE ? epoch.not_before : epoch.wake_at;
-			if (duty->task->kind == FLOW_TASK_INTAKE && epoch.deliveries > 1)
-				duty->rests_until = TimestampTzPlusMilliseconds(epoch.now, flow_intake_interval);
-			break;
-		case FLOW_BLOCKED:
-			duty->is_hurried = epoch.is_hurried;
-			duty->retry_now = epoch.retry_now;
-			duty->wake_at = after_ms(duty->blocked_ms);
-			break;
-		case FLOW_CHANGED:
-			types_may_have_changed = true;
-			duty->wake_at = FLOW_TIME_MIN;
-			break;
-		case FLOW_STALE:
-			/* The change's signal brings a new roster. */
-			duty->wake_at = FLOW_TIME_MAX;
-			break;
-	}
-}
-
-static void
-handle_failure(Duty *duty, const ErrorData *error, bool report)
-{
-	duty->wake_at = report ? after_ms(flow_retry_delay(&duty->task->retry)) : FLOW_TIME_MIN;
-
-	/* A server that does not answer leaves the other tasks at least half of the time. */
-	if (report && epoch.awaits_remote)
-		duty->wake_at += GetCurrentTimestamp() - epoch.now;
+	flow_duty_back_off(duty, &epoch, report);
 
 	/* PL/pgSQL keeps a column's old type in its plans for as long as the process lives. */
 	if (error->sqlerrcode == ERRCODE_DATATYPE_MISMATCH && types_may_have_changed)
 		flow_slot_finish();
-	if (report)
-		record_failure(duty->task, error);
+	if (!report)
+		return;
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	flow_duty_record_failure(duty, &epoch, error);
+	PopActiveSnapshot();
+	CommitTransactionCommand();
 }
 
 static void
-run_duty(Duty *duty)
+run_duty(FlowDuty *duty)
 {
 	FlowTask *task = duty->task;
 	volatile FlowOutcome outcome = FLOW_BLOCKED;
 	ErrorData *volatile error = NULL;
 	bool report = false;
-	MemoryContext notes = epoch.notes;
-	int duration;
 
-	/* Even reading a setting allocates. */
-	MemoryContextReset(notes);
-	MemoryContextSwitchTo(notes);
-	epoch = (FlowEpoch){
-		.now = GetCurrentTimestamp(),
-		.idle_advance = true,
-		.is_hurried = duty->is_hurried,
-		.retry_now = duty->retry_now,
-		.notes = notes,
-	};
-	flow_task_limit_epoch(task, tasks, &epoch);
-	duration = flow_task_setting(task, "max_epoch_duration", flow_max_epoch_duration);
-
+	flow_duty_prepare(duty, tasks, &epoch);
 	PG_TRY();
 	{
 		if (task->kind == FLOW_TASK_SENDER && task->sender &&
 			!flow_sender_send(task->sender, &epoch))
 			outcome = FLOW_MORE;
 		else if (flow_crash_begin_attempt(&duty->crashes, task, &epoch))
-			outcome = run_in_transaction(task, duration);
+			outcome = run_in_transaction(duty);
 	}
 	PG_CATCH();
 	{
@@ -434,61 +300,13 @@ run_duty(Duty *duty)
 	PG_END_TRY();
 
 	reset_after_epoch();
-	duty->is_hurried = duty->retry_now = false;
+	types_may_have_changed |= outcome == FLOW_CHANGED;
 	flow_crash_end_attempt(&duty->crashes, task, &epoch, outcome);
 	if (error != NULL)
 		handle_failure(duty, error, report);
 	else
-		schedule(duty, outcome);
+		flow_duty_schedule(duty, &epoch, outcome);
 	pgstat_report_activity(STATE_IDLE, NULL);
-}
-
-/* An epoch for each of a busy producer's commits would take the CPU and the disk from it. */
-static bool
-intake_is_due(Duty *duty, bool due)
-{
-	const FlowIntake *intake = duty->task->intake;
-
-	if (!duty->has_put_off_work && has_heard_of_work(duty))
-	{
-		duty->has_put_off_work = true;
-		flow_time_lower(&duty->wake_at, duty->rests_until);
-		due = duty->wake_at <= GetCurrentTimestamp();
-	}
-	/* Only a connector's source may have rows that no signal has told of. */
-	if ((due || duty->has_put_off_work || (intake != NULL && flow_intake_has_connectors(intake))) &&
-		flow_listener_heard(&duty->hurry))
-		due = duty->is_hurried = true;
-	if (!due)
-		return false;
-
-	/* This epoch answers all that has been asked so far. */
-	has_heard_of_work(duty);
-	duty->has_put_off_work = false;
-	return true;
-}
-
-/* Also arms the signals that would make it due. */
-static bool
-is_due(Duty *duty)
-{
-	FlowTask *task = duty->task;
-	bool lazy =
-		task->kind == FLOW_TASK_KEEPER && task->keeper && !flow_keeper_is_eager(task->keeper);
-	bool due = duty->wake_at != FLOW_TIME_MAX && duty->wake_at <= GetCurrentTimestamp();
-
-	if (flow_listener_heard(&duty->asked_to_retry))
-		due = duty->retry_now = true;
-	if (task->retry.attempts > 0)
-		return (has_heard_of_work(duty) && task->kind == FLOW_TASK_SENDER && task->sender) || due;
-	if (task->kind == FLOW_TASK_INTAKE)
-		return intake_is_due(duty, due);
-	if (!lazy)
-		return has_heard_of_work(duty) || due;
-
-	if ((due || duty->wake_at > after_ms(TRIM_DELAY_MS)) && has_heard_of_work(duty) && !due)
-		duty->wake_at = after_ms(TRIM_DELAY_MS);
-	return due;
 }
 
 void
@@ -520,9 +338,9 @@ flow_worker_main(Datum arg)
 
 		foreach(cell, duties)
 		{
-			Duty *duty = lfirst(cell);
+			FlowDuty *duty = lfirst(cell);
 
-			if (is_due(duty))
+			if (flow_duty_is_due(duty))
 			{
 				run_duty(duty);
 				ran = true;
@@ -537,7 +355,7 @@ flow_worker_main(Datum arg)
 			stats_at = FLOW_TIME_MAX;
 		}
 		else if (ran && stats_at == FLOW_TIME_MAX)
-			stats_at = after_ms(STATS_DELAY_MS);
+			stats_at = flow_after_ms(STATS_DELAY_MS);
 		flow_time_lower(&wake_at, stats_at);
 
 		/* An epoch may have reset the latch, so look once more after any. */

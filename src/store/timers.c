@@ -256,6 +256,15 @@ flow_timers_last(const FlowTimerTable *table, const FlowEntry *entry)
 	return timers && timers->count > 0 ? timers->first[timers->count - 1].at : FLOW_TIME_MIN;
 }
 
+/* The key's first timer, or NULL. */
+const FlowTimer *
+flow_timers_next(const FlowTimerTable *table, const FlowEntry *entry)
+{
+	const FlowKeyTimers *timers = flow_key_timers(table, entry);
+
+	return timers && timers->count > 0 ? timers->first : NULL;
+}
+
 /* No timer is before this time, which is FLOW_TIME_MAX if there is none. */
 TimestampTz
 flow_timers_due(const FlowTimerTable *table)

@@ -22,6 +22,7 @@ extern void flow_timers_set(FlowTimerTable *table, FlowEntry *entry, FlowTimer t
 extern void flow_timers_cancel(FlowTimerTable *table, FlowEntry *entry, TimestampTz at);
 extern void flow_timers_cancel_all(FlowTimerTable *table, FlowEntry *entry);
 extern TimestampTz flow_timers_last(const FlowTimerTable *table, const FlowEntry *entry);
+extern const FlowTimer *flow_timers_next(const FlowTimerTable *table, const FlowEntry *entry);
 extern TimestampTz flow_timers_due(const FlowTimerTable *table);
 extern FlowEntry *flow_timers_first(FlowTimerTable *table, TimestampTz clock, FlowTimer *timer);
 extern TimestampTz flow_timers_least_event_time(const FlowTimerTable *table);
