@@ -229,6 +229,9 @@ flow_await_work(PG_FUNCTION_ARGS)
 		flow_begin_look();
 		flow_sleep_for(&flow_attachment.progress, Min(wake_at, deadline));
 	}
+
+	/* What it has recorded must outlast the epoch, even where that follows with no Sync. */
+	SPI_commit();
 	SPI_finish();
 	PG_RETURN_VOID();
 }

@@ -77,6 +77,7 @@ scenario 'an epoch is the transaction' => sub {
 	like(error_of("$attach $fetch COMMIT"), qr/fetched and not applied/, 'it cannot commit half done');
 
 	sql(<<~"SQL");
+		DELETE FROM flow.attempt;
 		$attach $fetch
 		INSERT INTO seen VALUES ('own SQL');
 		SELECT flow.apply_state('n', '{2,1}'::int[]), flow.apply_output('seen', 'tags', '{"{x,y}",NULL}'::text[]);
@@ -289,7 +290,7 @@ scenario 'each key sees what a handler in the server would' => sub {
 			sql(<<~"SQL");
 				CREATE TABLE $part (LIKE calls);
 				CREATE TABLE ${part}_state (LIKE state INCLUDING ALL);
-				SELECT replace(replace(pg_get_functiondef(f::regproc), 's state', 's ${part}_state'), f, copy)
+				SELECT replace(replace(pg_get_functiondef(f::regproc), ' state', ' ${part}_state'), f, copy)
 				FROM (VALUES ('on_event', '${name}_twin'), ('on_timer', '${name}_timer')) c (f, copy) \\gexec
 				SELECT flow.add_computation('p', '${part}_stage', '{events}', '{key}', '{$part}',
 											state => '${part}_state', $handlers $variants{$name}),
