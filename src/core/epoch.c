@@ -206,7 +206,7 @@ flow_epoch_raise_parked(FlowEpoch *epoch)
 {
 	epoch->sets_aside = false;
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("parked, as the worker or the server keeps dying here"),
+			errmsg("parked, as the process that runs it keeps dying here"),
 			errhint("Mend the cause and call flow.start_pipeline(), or set the message aside with "
 					"flow.skip_message()."));
 }

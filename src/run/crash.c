@@ -31,7 +31,7 @@
 /* In full epochs.  The caches are cold, so the way back is longer than the first time. */
 #define WATCHED_EPOCHS 3
 
-/* With one more, it is not a delivery that kills. */
+/* With one more, it is not a delivery that kills; but a companion may just have left. */
 #define CRASHES_TO_PARK 2
 
 /* A pipeline's version is the time of its last change, in microseconds from 1970. */
@@ -129,7 +129,7 @@ flow_crash_begin_attempt(FlowCrashWatch *watch, const FlowTask *task, FlowEpoch 
 
 	epoch->max_deliveries = Min(epoch->max_deliveries, watch->size);
 	epoch->parked = crashes >= CRASHES_TO_PARK;
-	if (crashes > CRASHES_TO_PARK)
+	if (crashes > CRASHES_TO_PARK && !task->is_companions)
 		flow_epoch_raise_parked(epoch);
 	return true;
 }

@@ -57,6 +57,13 @@ end_connection(void)
 }
 
 static void
+restart_hang_timeout(void)
+{
+	if (flow_attachment.timeout_ms > 0)
+		enable_timeout_after(hang_timeout, flow_attachment.timeout_ms);
+}
+
+static void
 end_transaction(XactEvent event, void *arg)
 {
 	if (turn == NULL || (phase != PHASE_RUNNING && phase != PHASE_OVER))
@@ -301,8 +308,7 @@ run_turn(void)
 		flow_guarded_table = current_companion()->stage->state_table;
 	else
 		end_epoch();
-	if (flow_attachment.timeout_ms > 0)
-		enable_timeout_after(hang_timeout, flow_attachment.timeout_ms);
+	restart_hang_timeout();
 }
 
 static void
@@ -339,6 +345,7 @@ flow_fetch(PG_FUNCTION_ARGS)
 	if (companion == NULL)
 		return 0;
 	check_caller();
+	restart_hang_timeout();
 	flow_companion_outline(companion, &values[0], &values[1], &values[2]);
 	values[3] = JsonbPGetDatum(companion->layout);
 	nulls[3] = companion->number > 1;
