@@ -277,11 +277,12 @@ scenario 'an idle source writes nothing' => sub {
 	send_ids(0, 1);
 	define('id int', '', ", event_time => 'to_timestamp(id)', out_of_orderness => '0', idle_timeout => '100 ms'");
 	sql($wait);
-	await("SELECT count(*) = 1 FROM flow.trimmed");
 
-	my $written = sql('SELECT xmin FROM flow.endpoint; SELECT xmin FROM flow.log');
-	await("SELECT clock_timestamp() > '" . sql("SELECT now() + '1 s'") . "'");
-	is(sql('SELECT xmin FROM flow.endpoint; SELECT xmin FROM flow.log'), $written, 'through its surveys');
+	my $next_xid = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';
+	my $before = sql($next_xid);
+
+	await("SELECT clock_timestamp() > '" . sql("SELECT now() + '2 s'") . "'");
+	cmp_ok(sql($next_xid) - $before, '<', 8, 'through twenty surveys');
 };
 
 done_testing();
