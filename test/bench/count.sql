@@ -13,7 +13,9 @@ END $$;
 \endif
 
 \if :{?brokers}
-SELECT flow.add_source('p', 'events', connector => 'kafka', row_type => :'events', finite => true,
+-- As in Flink's job, only the key becomes a value.
+CREATE TYPE keys AS (key text);
+SELECT flow.add_source('p', 'events', connector => 'kafka', row_type => 'keys', finite => true,
     options => jsonb_build_object('brokers', :'brokers', 'topic', 'events'));
 \else
 SELECT flow.add_source('p', 'events', from_table => :'events', finite => true);
