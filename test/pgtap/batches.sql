@@ -44,6 +44,14 @@ SELECT is(run(), '4, 4, 2', 'a batch ends with its epoch');
 SELECT bag_eq('TABLE results', 'SELECT id, k, id AS v FROM sales', 'an index picks a message');
 
 ROLLBACK TO fixture;
+CREATE FUNCTION f(ms sales[]) RETURNS void
+    RETURN note(flow.is_backfill(1)::text, flow.is_backfill(cardinality(ms))::text, secs(flow.system_time(1))::text);
+SELECT use(), sell(1, 2);
+SELECT alike(run(100), 'true true %', 'as it does for is_backfill');
+SELECT sell(3, 4);
+SELECT is(run(200), 'false false 200', 'and system_time');
+
+ROLLBACK TO fixture;
 CREATE TABLE actions (action text);
 CREATE FUNCTION f(ms sales[]) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT ' || (TABLE actions); END $$;
 CREATE FUNCTION on_timer() RETURNS void RETURN note('timer');

@@ -30,6 +30,12 @@ SELECT define('on_batch');
 SELECT is(run(), 'init c, batch of 3, sync', 'on_sync follows the last batch');
 
 ROLLBACK TO fixture;
+SELECT flow.remove('p', 'results_to_results'),
+       flow.add_source('p', 'sales', from_table => 'sales', on_message => 'f', on_init => 'on_init',
+                       on_sync => 'on_sync', parameters => '{"name": "source"}');
+SELECT is(run(), 'init source, 1, 2, 3, sync', 'a source''s handler has both too');
+
+ROLLBACK TO fixture;
 SELECT define(partitions => 3), run();
 SELECT is((SELECT count(*) FROM notes WHERE note = 'init c'), 3::bigint, 'each partition is a job');
 

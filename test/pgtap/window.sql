@@ -38,6 +38,11 @@ SELECT is(rows_of('SELECT mode, messages_in, messages_out, late_messages, dead_l
           '(window,4,1,1,1)', 'it is counted as a computation');
 
 ROLLBACK TO fixture;
+SELECT flow.add_window('p', 'w', 'e', '{k}', 'sum(v) AS n', '10 s', skip_if => 'v < 0'),
+       flow.add_sink('p', 'w', 'results'), put(0, 3), put(1, -1), put(10, -1);
+SELECT is(results(), '(0,10,a,3)', 'a row that skip_if drops is in no window, but moves the watermark');
+
+ROLLBACK TO fixture;
 SELECT use(size => '10 s', lateness => '5 s'), put(1), put(14.9), put(2, 2), put(3, 7, 'new');
 SELECT is(results() || letters(), '', 'allowed_lateness keeps it open');
 SELECT advance(15);
