@@ -21,6 +21,9 @@
 #include "store/dead_letter.h"
 #include "utils/memutils.h"
 
+#define NAPS 10
+#define NAP_US 1000
+
 struct FlowFeed
 {
 	FlowLink link;
@@ -139,6 +142,22 @@ flow_feed_has_record(FlowFeed *feed, const FlowEpoch *epoch)
 	if (feed->failures > 0 && feed->retry_at > epoch->now && !feed->link.endpoint.retry_now)
 		return false;
 	return feed->offsets.ends_as_of != 0 && (feed->has_letters || fetch_record(feed));
+}
+
+/*
+ * Gives the connector a moment to fetch a record that is known to be there.  Or a backlog
+ * would come in many short epochs, after each of which the jobs write all their states.
+ */
+bool
+flow_feed_await_record(FlowFeed *feed, const FlowEpoch *epoch)
+{
+	for (int i = 0; i < NAPS && feed->failures == 0 && flow_offsets_are_behind(&feed->offsets); i++)
+	{
+		pg_usleep(NAP_US);
+		if (flow_feed_has_record(feed, epoch))
+			return true;
+	}
+	return false;
 }
 
 static inline void

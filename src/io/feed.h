@@ -13,6 +13,7 @@ typedef struct FlowFeed FlowFeed;
 extern FlowFeed *flow_feed_create(FlowSource *source);
 extern bool flow_feed_begin(FlowFeed *feed, const FlowEpoch *epoch);
 extern bool flow_feed_has_record(FlowFeed *feed, const FlowEpoch *epoch);
+extern bool flow_feed_await_record(FlowFeed *feed, const FlowEpoch *epoch);
 extern int flow_feed_read_chunk(FlowFeed *feed, TimestampTz arrival, int64 most);
 extern bool flow_feed_needs_mark(FlowFeed *feed);
 extern TimestampTz flow_feed_catch_up(FlowFeed *feed, TimestampTz wanted_at);

@@ -325,14 +325,15 @@ begin_feeds(FlowIntake *intake, const FlowEpoch *epoch)
 
 /* The far side keeps what the log has no room for. */
 static bool
-may_read_feed(const FlowIntake *intake, const Inlet *inlet, FlowEpoch *epoch)
+may_read_feed(const FlowIntake *intake, const Inlet *inlet, FlowEpoch *epoch, bool may_wait)
 {
 	const FlowSourceStatus *status = &inlet->source->status;
 
 	if (inlet->feed == NULL || status->ended || has_drifted(intake, inlet->source))
 		return false;
 	if (status->position - status->read_to <= flow_max_backlog)
-		return flow_feed_has_record(inlet->feed, epoch);
+		return flow_feed_has_record(inlet->feed, epoch) ||
+			   (may_wait && flow_feed_await_record(inlet->feed, epoch));
 	wake_by(epoch, epoch->now + FULL_LOG_RETRY);
 	return false;
 }
@@ -345,6 +346,7 @@ read_feeds(FlowIntake *intake, FlowEpoch *epoch)
 		AllocSetContextCreate(CurrentMemoryContext, "flow feed", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	int64 room = epoch->max_deliveries;
+	Inlet *last_read = NULL;
 	bool has_read;
 
 	do
@@ -352,11 +354,12 @@ read_feeds(FlowIntake *intake, FlowEpoch *epoch)
 		has_read = false;
 		for (Inlet *inlet = intake->inlets; inlet < intake->inlets + intake->ninlets; inlet++)
 		{
-			if (room > 0 && may_read_feed(intake, inlet, epoch))
+			if (room > 0 && may_read_feed(intake, inlet, epoch, inlet == last_read))
 			{
 				room -= flow_feed_read_chunk(
 					inlet->feed, choose_arrival(intake, inlet, epoch, FLOW_TIME_MAX), room);
 				has_read = true;
+				last_read = inlet;
 			}
 			if (inlet->feed != NULL && !inlet->source->status.ended &&
 				flow_feed_needs_mark(inlet->feed))

@@ -181,6 +181,18 @@ flow_offsets_begin_survey(FlowOffsets *offsets, TimestampTz now)
 	return offsets->survey_began == 0 ? offsets->survey_due : FLOW_TIME_MAX;
 }
 
+/* Has the last survey found records that are yet to be read? */
+bool
+flow_offsets_are_behind(const FlowOffsets *offsets)
+{
+	foreach_listed(offset, offsets)
+	{
+		if (offset->is_followed && offset->position < offset->end)
+			return true;
+	}
+	return false;
+}
+
 /* Moves "caught_up_at" on.  Returns true if all that the last survey found has been read. */
 bool
 flow_offsets_check_goal(FlowOffsets *offsets)

@@ -49,6 +49,7 @@ extern void flow_offsets_load(FlowOffsets *offsets, FlowLink *link, bool is_fini
 							  int64 idle_timeout);
 extern void flow_offsets_take_survey(FlowOffsets *offsets, TimestampTz now);
 extern TimestampTz flow_offsets_begin_survey(FlowOffsets *offsets, TimestampTz now);
+extern bool flow_offsets_are_behind(const FlowOffsets *offsets);
 extern bool flow_offsets_check_goal(FlowOffsets *offsets);
 extern TimestampTz flow_offsets_slowest(const FlowOffsets *offsets);
 extern bool flow_offsets_store(FlowOffsets *offsets);

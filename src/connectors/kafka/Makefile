@@ -1,5 +1,5 @@
 MODULE_big = flow_kafka
-OBJS = kafka.o client.o consumer.o producer.o
+OBJS = kafka.o client.o consumer.o pump.o producer.o
 EXTENSION = flow_kafka
 DATA = flow_kafka--0.1.0.sql
 PG_CPPFLAGS = -I$(srcdir)/../.. $(shell pkg-config --cflags rdkafka)

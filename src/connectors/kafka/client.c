@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -28,8 +27,8 @@ destroy_client(KafkaClient *client)
 {
 	KafkaClient **link = &clients;
 
-	if (client->message != NULL)
-		rd_kafka_message_destroy(client->message);
+	if (client->pump != NULL)
+		kafka_pump_stop(client->pump);
 	if (client->topic != NULL)
 		rd_kafka_topic_destroy(client->topic);
 	if (client->handle != NULL)
@@ -51,9 +50,9 @@ destroy_client(KafkaClient *client)
 
 /* From any thread. */
 void
-kafka_client_notify(rd_kafka_t *handle, void *client)
+kafka_client_notify(KafkaClient *client)
 {
-	pg_atomic_write_u32(&((KafkaClient *) client)->has_news, 1);
+	pg_atomic_write_u32(&client->has_news, 1);
 	if (!proc_exit_inprogress)
 		flow_wake_worker();
 }
@@ -70,7 +69,7 @@ run_errand(void *arg)
 	client->has_succeeded = has_succeeded;
 	is_closed = client->is_closed;
 	if (!is_closed)
-		kafka_client_notify(client->handle, client);
+		kafka_client_notify(client);
 	pthread_mutex_unlock(&mutex);
 
 	if (is_closed)
@@ -79,18 +78,25 @@ run_errand(void *arg)
 }
 
 /* Returns an error number, or 0. */
-static int
-start_thread(KafkaClient *client)
+int
+kafka_start_thread(pthread_t *thread, void *(*run)(void *), void *arg)
 {
 	sigset_t all;
 	sigset_t before;
-	pthread_t thread;
 	int error;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = pthread_create(&thread, NULL, run_errand, client);
+	error = pthread_create(thread, NULL, run, arg);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return error;
+}
+
+static int
+start_thread(KafkaClient *client)
+{
+	pthread_t thread;
+	int error = kafka_start_thread(&thread, run_errand, client);
 	return error != 0 ? error : pthread_detach(thread);
 }
 

@@ -122,12 +122,12 @@ wake_fetchers(KafkaClient *client)
 }
 
 static void
-keep_fetching(Kafka *kafka, const rd_kafka_message_t *message)
+keep_fetching(Kafka *kafka, int size)
 {
 	bool ignored;
 
 	/* In bytes, of which so many count as a quarter of the queue. */
-	kafka->taken += Max((int64) message->len, QUEUED_KB * 1024 / QUEUED_MESSAGES);
+	kafka->taken += Max(size, QUEUED_KB * 1024 / QUEUED_MESSAGES);
 	if (likely(kafka->taken < QUEUED_KB * 1024 / 4))
 		return;
 	kafka->taken = 0;
@@ -142,7 +142,7 @@ open_consumer(FlowEndpoint *endpoint)
 	const char *topic = flow_option(endpoint, "topic");
 	const char *group = flow_option(endpoint, "group");
 	rd_kafka_conf_t *conf = kafka_conf(endpoint);
-	rd_kafka_queue_t *queue;
+
 	KafkaClient *client;
 	ListCell *cell;
 
@@ -165,9 +165,7 @@ open_consumer(FlowEndpoint *endpoint)
 	foreach(cell, kafka->partitions)
 		rd_kafka_topic_partition_list_add(client->partitions, topic, lfirst_int(cell));
 
-	queue = rd_kafka_queue_get_consumer(client->handle);
-	rd_kafka_queue_cb_event_enable(queue, kafka_client_notify, client);
-	rd_kafka_queue_destroy(queue);
+	kafka_pump_start(client);
 }
 
 void
@@ -288,31 +286,20 @@ bool
 kafka_read(FlowEndpoint *endpoint, FlowEnvelope *envelope)
 {
 	Kafka *kafka = endpoint->state;
-	KafkaClient *client = kafka->client;
-	const rd_kafka_message_t *message;
-	int64 time;
+	const KafkaRecord *record = kafka_pump_next(kafka->client->pump);
 
-	if (client->message != NULL)
-		rd_kafka_message_destroy(client->message);
-	message = client->message = rd_kafka_consumer_poll(client->handle, 0);
-	if (message == NULL)
+	if (record == NULL)
 		return false;
+	*envelope = record->envelope;
 
 	/* The end of a partition may be beyond its last record, as transactions leave markers. */
-	*envelope = (FlowEnvelope){message->partition, message->offset, .is_gap = true};
-	if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
+	if (envelope->is_gap && record->message->err != RD_KAFKA_RESP_ERR__PARTITION_EOF)
+		raise_fetch_error(record->message);
+	if (envelope->is_gap)
 		return true;
-	if (message->err != RD_KAFKA_RESP_ERR_NO_ERROR)
-		raise_fetch_error(message);
 
-	keep_fetching(kafka, message);
-	time = rd_kafka_message_timestamp(message, NULL);
-	envelope->is_gap = false;
-	envelope->time =
-		time < 0 || time > END_TIMESTAMP / 1000 ? DT_NOBEGIN : KAFKA_EPOCH + time * 1000;
-	envelope->key = (FlowBytes){message->key, (int) message->key_len};
-	envelope->value = (FlowBytes){message->payload, (int) message->len};
+	keep_fetching(kafka, envelope->value.size);
 	if (endpoint->wants_headers)
-		envelope->headers = headers_as_json(kafka, message);
+		envelope->headers = headers_as_json(kafka, record->message);
 	return true;
 }

@@ -6,6 +6,7 @@
 #define FLOW_KAFKA_H
 
 #include <librdkafka/rdkafka.h>
+#include <pthread.h>
 
 #include "flow.h"
 #include "nodes/pg_list.h"
@@ -21,6 +22,14 @@
 #define KAFKA_EPOCH ((int64) (UNIX_EPOCH_JDATE - POSTGRES_EPOCH_JDATE) * USECS_PER_DAY)
 
 typedef struct KafkaClient KafkaClient;
+typedef struct KafkaPump KafkaPump;
+
+/* Any error is a gap here.  The envelope has no headers. */
+typedef struct KafkaRecord
+{
+	FlowEnvelope envelope;
+	rd_kafka_message_t *message;
+} KafkaRecord;
 
 /* It runs in a thread of its own, and so calls nothing of PostgreSQL's.  False if it failed. */
 typedef bool (*KafkaErrand)(KafkaClient *client);
@@ -37,7 +46,7 @@ struct KafkaClient
 	char connection_error[KAFKA_ERROR_SIZE];
 	bool was_turned_away;
 
-	rd_kafka_message_t *message; /* the last that a consumer has read */
+	KafkaPump *pump; /* a consumer's */
 
 	/* A consumer's survey. */
 	rd_kafka_topic_partition_list_t *partitions;
@@ -92,7 +101,8 @@ extern void kafka_set(rd_kafka_conf_t *conf, const char *name, const char *value
 extern KafkaClient *kafka_client_open(rd_kafka_type_t type, rd_kafka_conf_t *conf,
 									  const char *topic);
 extern void kafka_client_close(KafkaClient *client);
-extern void kafka_client_notify(rd_kafka_t *handle, void *client);
+extern void kafka_client_notify(KafkaClient *client);
+extern int kafka_start_thread(pthread_t *thread, void *(*run)(void *), void *arg);
 extern bool kafka_client_is_closed(KafkaClient *client);
 extern void kafka_errand_start(KafkaClient *client, KafkaErrand errand);
 extern bool kafka_errand_is_over(KafkaClient *client, bool *has_succeeded);
@@ -106,6 +116,11 @@ extern bool kafka_surveyed(FlowEndpoint *endpoint, const FlowExtent **extents, i
 extern void kafka_follow(FlowEndpoint *endpoint, int32 partition, int64 offset);
 extern bool kafka_read(FlowEndpoint *endpoint, FlowEnvelope *envelope);
 extern void kafka_report(FlowEndpoint *endpoint, int32 partition, int64 offset);
+
+/* pump.c */
+extern void kafka_pump_start(KafkaClient *client);
+extern const KafkaRecord *kafka_pump_next(KafkaPump *pump);
+extern void kafka_pump_stop(KafkaPump *pump);
 
 /* producer.c */
 extern TimestampTz kafka_send(FlowEndpoint *endpoint);
