@@ -8,6 +8,8 @@ bench=$top/test/bench
 source "$bench/report.sh"
 # shellcheck source=test/bench/versus.sh
 source "$bench/versus.sh"
+# shellcheck source=test/bench/companion.sh
+source "$bench/companion.sh"
 # shellcheck source=test/bench/live.sh
 source "$bench/live.sh"
 # shellcheck source=test/bench/size.sh

@@ -5,7 +5,7 @@ CREATE VIEW expected AS SELECT key, count(*) FROM :events GROUP BY key;
 
 \if :in_c
 CREATE FUNCTION on_event(internal) RETURNS void LANGUAGE c AS 'flow_bench', 'count_on_event';
-\else
+\elif :in_plpgsql
 CREATE FUNCTION on_event(e :events, INOUT s results) LANGUAGE plpgsql AS $$
 BEGIN
     s.n := s.n + 1;
@@ -21,4 +21,4 @@ SELECT flow.add_source('p', 'events', connector => 'kafka', row_type => 'keys', 
 SELECT flow.add_source('p', 'events', from_table => :'events', finite => true);
 \endif
 SELECT flow.add_computation('p', 'count', inputs => '{events}', group_by => '{key}',
-    state => 'results', on_message => 'on_event');
+    state => 'results', on_message => :on_message, companion => :in_companion);

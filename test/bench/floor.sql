@@ -4,7 +4,8 @@
 \o /dev/null
 CREATE SCHEMA run;
 SET search_path = run, public;
-\set in_c true
+\set language c
+\ir language.sql
 SELECT flow.create_pipeline('p');
 \ir :workload
 SELECT flow.drop_pipeline('p');

@@ -14,7 +14,7 @@ CREATE TABLE hits (id bigint PRIMARY KEY, ts timestamptz, clicks bigint DEFAULT 
 \if :in_c
 CREATE FUNCTION on_event(internal) RETURNS void LANGUAGE c AS 'flow_bench', 'join_on_event';
 CREATE FUNCTION on_timer(internal) RETURNS void LANGUAGE c AS 'flow_bench', 'join_on_timer';
-\else
+\elif :in_plpgsql
 -- These call flow for nearly every event, and an assignment costs far less than PERFORM.
 CREATE FUNCTION on_event(e :events, INOUT s hits) LANGUAGE plpgsql AS $$
 DECLARE
@@ -40,5 +40,6 @@ END $$;
 SELECT flow.add_source('p', 'events', from_table => :'events', finite => true,
     event_time => 'ts', out_of_orderness => '2 s');
 SELECT flow.add_computation('p', 'join', inputs => '{events}', group_by => '{id}',
-    state => 'hits', on_message => 'on_event', on_timer => 'on_timer', outputs => '{results}');
+    state => 'hits', on_message => :on_message, on_timer => :on_timer, companion => :in_companion,
+    outputs => '{results}');
 SELECT flow.add_sink('p', 'results', to_table => 'results');

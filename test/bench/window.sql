@@ -20,7 +20,9 @@ SELECT ARRAY['key', $$date_bin('10 s', ts, '2026-01-01Z')$$] AS group_by \gset
 CREATE TABLE open_windows (
     key bigint, window_start timestamptz, n bigint DEFAULT 0, total bigint DEFAULT 0,
     PRIMARY KEY (key, window_start));
+\endif
 
+\if :in_plpgsql
 CREATE FUNCTION on_event(e :events, INOUT s open_windows) LANGUAGE plpgsql AS $$
 BEGIN
     IF s.n = 0 THEN
@@ -40,5 +42,6 @@ END $$;
 SELECT flow.add_source('p', 'events', from_table => :'events', finite => true,
     event_time => 'ts', out_of_orderness => '2 s');
 SELECT flow.add_computation('p', 'window', inputs => '{events}', group_by => :'group_by',
-    state => 'open_windows', on_message => 'on_event', on_timer => 'on_timer', outputs => '{results}');
+    state => 'open_windows', on_message => :on_message, on_timer => :on_timer, companion => :in_companion,
+    outputs => '{results}');
 SELECT flow.add_sink('p', 'results', to_table => 'results');
