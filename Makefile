@@ -1,7 +1,7 @@
 TOP := $(dir $(firstword $(MAKEFILE_LIST)))
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(TOP)flow.control)
-TASKS = check check-kafka model chaos soak check-versions check-upgrade check-packages check-prometheus \
-	check-sanitizers check-assertions check-valgrind accept demo bench lint format dist
+TASKS = check check-kafka check-sdks model chaos soak check-versions check-upgrade check-packages \
+	check-prometheus check-sanitizers check-assertions check-valgrind accept demo bench lint format dist
 
 # The tasks install PostgreSQL where it is missing, so they do without PGXS.
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
@@ -17,6 +17,9 @@ check:
 
 check-kafka:
 	@cd $(TOP) && test/check.sh $(or $(TESTS),test/kafka/*.pl)
+
+check-sdks:
+	@cd $(TOP) && test/check.sh $(or $(TESTS),test/sdk/*.pl)
 
 model:
 	@FLOW_MODEL_SEEDS=$(or $(SEEDS),1-2000) $(TOP)test/check.sh test/t/060_model.pl

@@ -17,7 +17,7 @@ shopt -s nullglob
 # With glibc, makes a use of freed memory show.
 export MALLOC_PERTURB_=165
 
-regress=() pgtap=() tap=()
+regress=() pgtap=() tap=() sdks=()
 modules=(examples/c_handler test/handlers)
 passed=0 failed=0
 
@@ -32,12 +32,16 @@ sort_tests() {
 		sql/*.sql) regress+=("$(basename "$test" .sql)") ;;
 		test/pgtap/*.sql) pgtap+=("$test") ;;
 		test/t/*.pl | test/long/*.pl | test/kafka/*.pl) tap+=("$test") ;;
-		*) die "$test is not in sql/, test/pgtap/, test/t/, test/long/ or test/kafka/." ;;
+		test/sdk/*.pl) tap+=("$test") sdks+=("$(basename "$test" .pl)") ;;
+		*) die "$test is not in sql/, test/pgtap/, test/t/, test/long/, test/kafka/ or test/sdk/." ;;
 		esac
 	done
 }
 
+# test/sdk/NAME.pl is set up by need_NAME and install_NAME, from test/lib/NAME.sh.
 install_packages() {
+	local sdk
+
 	find_postgres
 	if ((${#pgtap[@]})) || [[ ${tap[*]} =~ _docs|_examples ]]; then
 		need_postgres "postgresql-$pg_version-pgtap" "$("$PG_CONFIG" --sharedir)/extension/pgtap.control"
@@ -61,8 +65,14 @@ install_packages() {
 		modules+=(examples/proto_parser)
 	fi
 	[[ ${tap[*]} != *test/kafka/* ]] || need_kafka
+	for sdk in "${sdks[@]}"; do
+		# shellcheck source=/dev/null
+		source "test/lib/$sdk.sh"
+		"need_$sdk"
+	done
 	install_missing
 	[[ ${tap[*]} != *test/kafka/* ]] || install_kafka
+	for sdk in "${sdks[@]}"; do "install_$sdk"; done
 	if [[ ${tap[*]} == */prometheus.pl* ]]; then
 		unpack_programs "$sandbox/prometheus" prometheus prometheus-postgres-exporter
 		# A package of its own from Debian 13 on.
