@@ -41,7 +41,7 @@ class _Fact(Generic[T]):
         self._fact = (name, None)
 
     def __get__(self, item: _OfItem, _: object = None) -> T:
-        value: T = self if item is None else item._work.facts[self._fact][item._index]  # type: ignore[assignment]
+        value: T = self if item is None else item._work.facts[self._fact][item._index]
         return value
 
 

@@ -52,7 +52,7 @@ class LazyColumns(Lazy):
 
 
 class Row(Mapping[str, Any]):
-    """A message or key whose columns are fetched as they are read.  dict(row) outlasts the batch."""
+    """A message or key, fetched as it is read.  dict(row) makes a copy that outlasts the batch."""
 
     __slots__ = ("_columns", "_index")
     _columns: LazyColumns

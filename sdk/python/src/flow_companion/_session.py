@@ -26,8 +26,8 @@ log = logging.getLogger("flow_companion")
 
 # Literals must be written as they are parsed, whatever the server's settings are.
 _SETTINGS = """
-    SET client_encoding = UTF8; SET TimeZone = UTC; SET DateStyle = ISO; SET IntervalStyle = postgres;
-    SET bytea_output = hex; SET extra_float_digits = 1"""
+    SET client_encoding = UTF8; SET TimeZone = UTC; SET DateStyle = ISO;
+    SET IntervalStyle = postgres; SET bytea_output = hex; SET extra_float_digits = 1"""
 
 # A column that handlers have not read for so many batches is no longer fetched in advance.
 _REMEMBERED_BATCHES = 20
