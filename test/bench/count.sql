@@ -21,4 +21,4 @@ SELECT flow.add_source('p', 'events', connector => 'kafka', row_type => 'keys', 
 SELECT flow.add_source('p', 'events', from_table => :'events', finite => true);
 \endif
 SELECT flow.add_computation('p', 'count', inputs => '{events}', group_by => '{key}',
-    state => 'results', on_message => :on_message, companion => :in_companion);
+    state => 'results', on_message => :on_message, companion => :'in_companion');

@@ -40,6 +40,6 @@ END $$;
 SELECT flow.add_source('p', 'events', from_table => :'events', finite => true,
     event_time => 'ts', out_of_orderness => '2 s');
 SELECT flow.add_computation('p', 'join', inputs => '{events}', group_by => '{id}',
-    state => 'hits', on_message => :on_message, on_timer => :on_timer, companion => :in_companion,
+    state => 'hits', on_message => :on_message, on_timer => :on_timer, companion => :'in_companion',
     outputs => '{results}');
 SELECT flow.add_sink('p', 'results', to_table => 'results');
