@@ -16,10 +16,14 @@ source "$bench/live.sh"
 source "$bench/size.sh"
 # shellcheck source=test/lib/kafka.sh
 source "$top/test/lib/kafka.sh"
+# shellcheck source=test/lib/python.sh
+source "$top/test/lib/python.sh"
+# shellcheck source=test/bench/python.sh
+source "$bench/python.sh"
 # shellcheck source=test/bench/connectors.sh
 source "$bench/connectors.sh"
 
-all_workloads='count10k count1m window join kafka http latency producer live workers partitions memory rows idle features wide bad_rows aggregates changes month'
+all_workloads='count10k count1m window join kafka http python latency producer live workers partitions memory rows idle features wide bad_rows aggregates changes month'
 : "${ROWS:=10000000}" "${ROUNDS:=3}" "${WORKLOADS:=$all_workloads}" "${HANDLERS:=c plpgsql}" "${FLINK:=yes}"
 read -ra workloads <<<"${WORKLOADS//,/ }"
 read -ra languages <<<"${HANDLERS//,/ }"
@@ -84,6 +88,7 @@ if [[ $WORKLOADS =~ kafka|http ]]; then
 	modules+=(src/connectors/{kafka,http})
 fi
 [[ $WORKLOADS != *kafka* ]] || need_kafka
+[[ $WORKLOADS != *python* ]] || need_python
 install_missing
 [[ $WORKLOADS != *kafka* ]] || install_kafka
 install_flow "${modules[@]}"

@@ -67,7 +67,8 @@ def _put_states(work: Work, effects: Effects) -> None:
         if name in layout.state_key:
             if values != old:
                 raise FlowError(f'a handler changed "{name}", which is part of the state\'s key')
-        elif name not in layout.generated and (column.is_json or values != old):
+        # A default may differ when the server clears the state, and == takes 1 for true.
+        elif name not in layout.generated and (work.cleared or column.is_json or values != old):
             effects.state[name] = column.encode(values)
 
 

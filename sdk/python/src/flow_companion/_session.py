@@ -245,4 +245,4 @@ class Session:
             )
 
     def show_life(self) -> None:
-        self._cursor.execute("SELECT")
+        self._cursor.execute("SELECT FROM flow.fetch()")
