@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress, count
-from operator import and_, ne
+from operator import ne, or_
 from typing import Any
 
 import psycopg
@@ -26,8 +26,7 @@ class Effects:
     def put(self, name: str, element: str, values: Sequence[Any]) -> None:
         """Leaves out an array that says nothing."""
         if values.count(None) < len(values):
-            packed = wire.pack_texts(values) if element == "text" else wire.pack(element, values)
-            self.arguments[name] = packed
+            self.arguments[name] = wire.pack(element, values)
 
 
 def collect(work: Work) -> Effects:
@@ -47,13 +46,11 @@ def collect(work: Work) -> Effects:
 def _put_states(work: Work, effects: Effects) -> None:
     form, layout = work.binding.state, work.binding.layout
     assert form is not None and layout.state is not None
-    is_changed = list(map(ne, work.latest, work.baselines))
-    if not all(work.stored[1:]) or work.cleared:
-        is_changed = list(map(and_, work.exists, is_changed))
-        # A new row may have come back to its defaults.
-        for key in compress(count(), work.exists):
-            if not work.stored[key] or key in work.cleared:
-                is_changed[key] = True
+    # A new row counts even if it has come back to its defaults.
+    is_new = map(ne, work.exists, work.stored)
+    is_changed = list(map(or_, is_new, map(ne, work.latest, work.baselines)))
+    for key in work.cleared:
+        is_changed[key] = work.exists[key]
     changed = list(compress(count(), is_changed))
     effects.put("cleared", "int4", sorted(work.cleared))
     effects.put("changed", "int4", changed)

@@ -57,7 +57,7 @@ def _call_for_rows(work: Work) -> None:
     context: Context[Any] = Context()
     context._work = work
 
-    for item, key, message in zip(count(), work.keys, work.messages):
+    for item, key, message in zip(count(), work.keys, work.read_messages()):
         if key in soonest and work.must_defer(item, key):
             work.deferred.append(item)
             continue
@@ -69,6 +69,8 @@ def _call_for_rows(work: Work) -> None:
             else:
                 handlers[streams[item]](context)  # type: ignore[misc]
             state = context.state
+            if state is None and form and not form.may_be_none:
+                raise FlowError("a state cannot be None; call clear_state()")
             now = snapshot(state)
             if work.needs_care:
                 was_cleared = bool(work.clearing)

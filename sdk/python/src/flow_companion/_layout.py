@@ -82,11 +82,11 @@ class Column:
                 if self.wire == "timestamptz":
                     return wire.pack(self.wire, [time and wire.to_micros(time) for time in values])
                 return wire.pack(self.wire, values)
-        except (struct.error, TypeError):
+        except (struct.error, OverflowError, TypeError):
             pass  # As a literal, it gets an error that names the value.
         if types <= {str, NoneType} and not self.is_json:
-            return wire.pack_texts(values)
-        return wire.pack_texts(list(map(self.literal, values)))
+            return wire.pack("text", values)
+        return wire.pack("text", list(map(self.literal, values)))
 
 
 class Table(dict[str, Column]):

@@ -141,7 +141,8 @@ def format_scalar(value: Any) -> str:
     if isinstance(value, _Interval):
         return value.literal
     if isinstance(value, timedelta):
-        return f"{value.days} days +{value.seconds}.{value.microseconds:06} seconds"
+        sign, size = "-" if value.days < 0 else "+", abs(value)
+        return f"{sign}{size.days} days {sign}{size - timedelta(size.days)}"
     if isinstance(value, bytes | bytearray | memoryview):
         return "\\x" + value.hex()
     if isinstance(value, list | tuple | dict | set):

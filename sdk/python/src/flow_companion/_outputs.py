@@ -87,10 +87,10 @@ class Output:
             value if column.is_json else column.literal(value)
             for column, value in zip(self._columns, row)
         ]
-        return hashlib.blake2b(wire.pack_texts(texts).data, digest_size=16).hexdigest()
+        return hashlib.blake2b(wire.pack("text", texts).data, digest_size=16).hexdigest()
 
     def encode(self, rows: Sequence[Sequence[Any]]) -> dict[str, wire.Array]:
         return {
-            column.name: wire.pack_texts(values) if column.is_json else column.encode(values)
+            column.name: wire.pack("text", values) if column.is_json else column.encode(values)
             for column, values in zip(self._columns, zip(*rows))
         }

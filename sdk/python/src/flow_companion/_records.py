@@ -42,13 +42,13 @@ class LazyColumns(Lazy):
         super().__init__(fetch)
         self.table = table
 
-    def rows(self, count: int) -> list[Row]:
+    def rows(self, count: int) -> Iterator[Row]:
         # Twice as fast as an __init__.
-        rows = list(map(object.__new__, [Row] * count))
-        for index, row in enumerate(rows):
+        for index in range(count):
+            row = Row()
             row._columns = self
             row._index = index
-        return rows
+            yield row
 
 
 class Row(Mapping[str, Any]):
@@ -129,5 +129,5 @@ def constructor(cls: type, table: Table) -> Callable[..., Any]:
     return cls
 
 
-def build(make: Callable[..., Any], columns: Sequence[Sequence[Any]], count: int) -> list[Any]:
-    return list(map(make, *columns)) if columns else [make() for _ in range(count)]
+def build(make: Callable[..., Any], columns: Sequence[Sequence[Any]], count: int) -> Iterator[Any]:
+    return map(make, *columns) if columns else (make() for _ in range(count))

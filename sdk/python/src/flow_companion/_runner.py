@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -23,6 +24,7 @@ from ._session import Session, log
 _TICK_SECONDS = 0.1
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 5.0
+_OBJECTS_PER_COLLECTION = 200_000
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -97,6 +99,17 @@ def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _collecting_less_often() -> Iterator[None]:
+    """A batch's objects die together, yet searching them for cycles can cost a quarter more."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, _OBJECTS_PER_COLLECTION), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
 
 
 def _run_threads(job: Job, should_stop: Callable[[], bool]) -> None:
@@ -176,7 +189,7 @@ def _run_processes(job: Job, processes: int) -> None:
 
 
 def run(job: Job, processes: int) -> None:
-    with _stopping_on_signals(job.stop):
+    with _stopping_on_signals(job.stop), _collecting_less_often():
         if processes == 1:
             _run_threads(job, lambda: False)
         else:

@@ -66,6 +66,7 @@ class StateForm:
 
     def __init__(self, spec: Any, table: Table) -> None:
         self._thaws: list[tuple[int, Callable[[Any], Any]]] = []
+        self.may_be_none = isinstance(spec, RawState)
         if isinstance(spec, RawState | ProtoState):
             self._use_bytes(spec, table)
         elif spec is None:
@@ -127,4 +128,8 @@ class StateForm:
         return columns
 
     def restore(self, snapshot: Any) -> Any:
-        return self.make(*(column[0] for column in self.columns([snapshot])))
+        if self._is_bare:
+            return self.make(snapshot)
+        if self._thaws:
+            snapshot = [column[0] for column in self.columns([snapshot])]
+        return self.make(*snapshot)

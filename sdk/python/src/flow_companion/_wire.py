@@ -6,9 +6,10 @@ psycopg writes a list an element at a time in Python.  These work on whole colum
 from __future__ import annotations
 
 import struct
+import sys
+from array import array
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import psycopg
@@ -65,10 +66,18 @@ def unpack(element: str, data: bytes) -> list[Any]:
     """Times come as microseconds."""
     if len(data) < _HEADER.size:
         return []
-    _, has_nulls, _, count, _ = _HEADER.unpack_from(data)
+    has_nulls = _HEADER.unpack_from(data)[1]
     if element not in _CODES or has_nulls:
         return load("int8" if element == "timestamptz" else element, _as_numbers(element, data))
-    return list(struct.unpack_from(">" + f"4x{_CODES[element]}" * count, data, _HEADER.size))
+    if element == "bool":
+        return list(map(bool, data[_HEADER.size + _LENGTH.size :: _LENGTH.size + 1]))
+    # As 4-byte words, each value is one or two of them after its length.
+    words, values = array("i", data[_HEADER.size :]), array(_CODES[element])
+    del words[:: 1 + values.itemsize // words.itemsize]
+    values.frombytes(words.tobytes())
+    if sys.byteorder == "little":
+        values.byteswap()
+    return values.tolist()
 
 
 def _as_numbers(element: str, data: bytes) -> bytes:
@@ -86,20 +95,36 @@ def unpack_times(data: bytes) -> list[Any]:
         return list(map(times.get, micros))
 
 
+def _header(element: str, values: Sequence[Any]) -> bytes:
+    return _HEADER.pack(1, None in values, psycopg.postgres.types[element].oid, len(values), 1)
+
+
+def _cell(value: bytes | None) -> bytes:
+    return _NULL if value is None else _LENGTH.pack(len(value)) + value
+
+
+def _number_cells(code: str, values: Sequence[Any]) -> bytes:
+    cell = struct.Struct(">i" + code)
+    size = cell.size - _LENGTH.size
+    if code == "?" or None in values:
+        return b"".join([_NULL if value is None else cell.pack(size, value) for value in values])
+    numbers = array(code, values)
+    if sys.byteorder == "little":
+        numbers.byteswap()
+    words, width = array("i", numbers.tobytes()), size // _LENGTH.size
+    cells = array("i", cell.pack(size, 0)) * len(values)
+    for at in range(width):
+        cells[1 + at :: 1 + width] = words[at::width]
+    return cells.tobytes()
+
+
 def pack(element: str, values: Sequence[Any]) -> Array:
-    """Times are given as microseconds, and text as UTF-8."""
-    count, has_nulls = len(values), None in values
-    header = _HEADER.pack(1, has_nulls, psycopg.postgres.types[element].oid, count, 1)
+    """Times are given as microseconds."""
     if element in _CODES:
-        cell = struct.Struct(">i" + _CODES[element])
-        put, size = cell.pack, cell.size - _LENGTH.size
-        if not has_nulls:
-            return Array(element, header + b"".join(map(put, repeat(size), values)))
-        cells = [_NULL if value is None else put(size, value) for value in values]
+        cells = _number_cells(_CODES[element], values)
+    elif element == "bytea":
+        cells = b"".join(map(_cell, values))
     else:
-        cells = [_NULL if value is None else _LENGTH.pack(len(value)) + value for value in values]
-    return Array(element, header + b"".join(cells))
-
-
-def pack_texts(values: Sequence[str | None]) -> Array:
-    return pack("text", [None if value is None else value.encode() for value in values])
+        distinct = {text: _cell(None if text is None else text.encode()) for text in set(values)}
+        cells = b"".join(map(distinct.__getitem__, values))
+    return Array(element, _header(element, values) + cells)

@@ -6,9 +6,10 @@ Items are numbered from 0 here.  Keys keep the server's numbers, so their lists 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import psycopg
@@ -40,7 +41,7 @@ class Work:
         self.stored = [False, *stored]
         self.facts = Lazy(lambda fact: self.columns.decoded([Request("facts", *fact)])[0])
         self._horizons = Lazy(self._fetch_horizons)
-        self._old_rows = Lazy(lambda place: self._read_rows("old_rows", place))
+        self._old_rows = Lazy(lambda place: list(self._read_rows("old_rows", place)))
 
         # Set when the loop must do more after a call than go on to the next.
         self.needs_care = False
@@ -77,23 +78,26 @@ class Work:
         first, count = self.streams[0], len(self.streams)
         return {first: count} if self.streams.count(first) == count else Counter(self.streams)
 
-    def _read_rows(self, kind: str, place: int) -> list[Any]:
+    def _read_rows(self, kind: str, place: int) -> Iterator[Any]:
         stream, count = self.binding.layout.streams[place - 1], self.stream_sizes[place]
         if stream.kind != "input":
-            return [None] * count
+            return repeat(None, count)
         if stream.name not in self.binding.messages:
             return LazyColumns(stream.columns, self.columns, kind, stream.name).rows(count)
         make, names = self.binding.messages[stream.name]
         requests = [Request(kind, name, stream.name) for name in names]
         return build(make, self.columns.decoded(requests), count)
 
-    @cached_property
-    def messages(self) -> list[Any]:
-        """For each item; None for a timer or visit."""
+    def read_messages(self) -> Iterator[Any]:
+        """For each item; None for a timer or visit.  Made one by one, they spare the collector."""
         if len(self.stream_sizes) == 1:
             return self._read_rows("messages", self.streams[0])
-        rows = {place: iter(self._read_rows("messages", place)) for place in self.stream_sizes}
-        return list(map(next, map(rows.__getitem__, self.streams)))
+        rows = {place: self._read_rows("messages", place) for place in self.stream_sizes}
+        return map(next, map(rows.__getitem__, self.streams))
+
+    @cached_property
+    def messages(self) -> list[Any]:
+        return list(self.read_messages())
 
     @cached_property
     def _places_in_stream(self) -> list[int]:
@@ -107,15 +111,14 @@ class Work:
 
     @cached_property
     def key_rows(self) -> list[Row]:
-        return LazyColumns(self.binding.layout.key, self.columns, "keys", None).rows(
-            len(self.stored) - 1
-        )
+        columns = LazyColumns(self.binding.layout.key, self.columns, "keys", None)
+        return list(columns.rows(len(self.stored) - 1))
 
     def _read_states(self, kind: str) -> list[Any]:
         form = self.binding.state
         assert form is not None
         columns = self.columns.decoded([Request(kind, name) for name in form.names])
-        return build(form.make, columns, len(self.stored) - 1)
+        return list(build(form.make, columns, len(self.stored) - 1))
 
     def load_states(self) -> None:
         if form := self.binding.state:
@@ -230,11 +233,11 @@ class Work:
         if self.in_sql:
             self.server.check()
             self.in_sql = False
-        for key in self.clearing:
+        while self.clearing:
+            key = self.clearing.pop()
             self.exists[key] = False
             self.baselines[key] = self.defaults[key]
-        self.cleared |= self.clearing
-        self.clearing.clear()
+            self.cleared.add(key)
         if self.sign_of_life_is_due:
             self.sign_of_life_is_due = False
             self.server.show_life()
