@@ -146,9 +146,11 @@ sub _run_with_faults
 	await_pipeline($pipeline);
 	pass('another companion takes over from a killed one, and from a stalled one');
 
+	# First, as those of its connections that got no work still have their leases.
+	kill 'CONT', $stalled->{pid};
 	sql($configure->('"handler_timeout": "10 min"'));
 	await_attached($leaving);
-	$mid_epoch->(2, sub { kill 'CONT', $stalled->{pid}; kill 'TERM', $leaving->{pid} });
+	$mid_epoch->(2, sub { kill 'TERM', $leaving->{pid} });
 	is(end_companion($leaving), 0, 'SIGTERM ends one cleanly');
 
 	sql($feed->(3));
