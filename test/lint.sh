@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# make lint    checks all C, shell, Perl and PL/pgSQL, and reports every linter's findings
-# make format  rewrites C and Perl in the project's style
+# make lint    checks all C, shell, Perl, Python and PL/pgSQL, and reports every linter's findings
+# make format  rewrites C, Perl and Python in the project's style
 
 # shellcheck source=test/lib/sandbox.sh
 source "$(dirname "$0")/lib/sandbox.sh"
+# shellcheck source=test/lib/python.sh
+source "$top/test/lib/python.sh"
 cd "$top" || exit
 
 mapfile -t c_files < <(find src test examples -name '*.[ch]' ! -name '*.pb-c.*')
@@ -54,6 +56,21 @@ check_search_paths() {
 	quietly "$tools/bin/pgspot" --no-plpgsql --ignore PS017 "$sandbox/functions.sql"
 }
 
+# python_tool NAME ARGUMENT...
+python_tool() {
+	"$(python_with "$psycopg" ruff==0.17.8 mypy==2.5.0)/bin/python" -m "$@"
+}
+
+check_python() {
+	local status=0
+
+	python_tool ruff check --quiet --no-cache || status=1
+	python_tool ruff format --quiet --no-cache --diff || status=1
+	python_tool mypy --config-file sdk/python/pyproject.toml --cache-dir .cache/mypy --no-error-summary \
+		sdk/python/src examples/companions/python || status=1
+	return $status
+}
+
 lint() {
 	local status=0
 
@@ -68,16 +85,19 @@ lint() {
 	shellcheck --external-sources "${shell_files[@]}" || status=1
 	perlcritic --quiet --noprofile "${perl_files[@]}" || status=1
 	check_perl_format || status=1
+	check_python || status=1
 	(check_search_paths) || status=1
 	((status == 0)) || die 'Lint failed. "make format" mends the layout.'
 }
 
 need clang-format has clang-format
 need perltidy has perltidy
+need_python
 if [[ ${1:-} == format ]]; then
 	install_missing
 	clang-format -i "${c_files[@]}"
 	perltidy --backup-and-modify-in-place --backup-file-extension=/ --standard-error-output "${perl_files[@]}"
+	python_tool ruff format --quiet --no-cache
 else
 	need clang-tidy has clang-tidy
 	need shellcheck has shellcheck

@@ -3,9 +3,12 @@
 #
 # Builds the last commit as a clone, as the PGXN archive and as a Debian package.  Each is installed
 # in a fresh, private copy of PostgreSQL, where the README's example must print what the README says.
+# The Python SDK is installed from a wheel and from a git URL, and must pass its unit tests.
 
 # shellcheck source=test/lib/sandbox.sh
 source "$(dirname "$0")/lib/sandbox.sh"
+# shellcheck source=test/lib/python.sh
+source "$top/test/lib/python.sh"
 
 jobs=$(getconf _NPROCESSORS_ONLN)
 
@@ -16,6 +19,7 @@ install_packages() {
 	[[ $pg_bindir == /usr/lib/postgresql/* ]] || die "The Debian package needs Debian's PostgreSQL."
 	need git has git
 	need unzip has unzip
+	need_python
 	need build-essential dpkg -s build-essential
 	need debhelper has dh
 	# Any other version would upgrade postgresql-common.
@@ -91,6 +95,26 @@ check_deb() {
 	run_example "$sandbox/pg/usr/share/doc/postgresql-$pg_version-flow/README.md"
 }
 
+# check_pip REQUIREMENT: in a new environment, and so with psycopg's plain Python.
+check_pip() {
+	local environment=$sandbox/environment
+
+	quietly /usr/bin/python3 -m venv --clear "$environment"
+	quietly "$environment/bin/pip" install "$1" "${python_test_tools[@]}"
+	compgen -G "$environment/lib/python3*/site-packages/flow_companion/py.typed" >/dev/null ||
+		die "$1 lacks py.typed."
+	(cd "$sandbox/sdk/sdk/python/tests" && quietly "$environment/bin/python" -I -m pytest)
+}
+
+check_python() {
+	clone "$sandbox/sdk"
+	quietly "$(python_with build==1.6.1)/bin/python" -m build --outdir "$sandbox/dist" "$sandbox/sdk/sdk/python"
+	check_pip "$sandbox"/dist/flow_companion-*.whl
+	echo 'ok wheel'
+	check_pip "git+file://$sandbox/sdk#subdirectory=sdk/python"
+	echo 'ok git URL'
+}
+
 install_packages
 git -C "$top" diff --quiet HEAD || echo 'Changes that are not committed are left out.'
 for way in clone archive deb; do
@@ -102,3 +126,4 @@ for way in clone archive deb; do
 	rm -r "$sandbox/pg"
 	echo "ok $way"
 done
+check_python

@@ -22,12 +22,13 @@ python_with() {
 }
 
 psycopg='psycopg[binary]==3.3.11'
+python_test_tools=(pytest==9.2.0 protobuf==7.37.1)
 
 # Points FLOW_PYTHON at a Python that the server's user can run, with a copy of the SDK.
 install_python() {
 	local environment
 
-	environment=$(python_with "$psycopg" pytest==9.2.0 protobuf==7.37.1)
+	environment=$(python_with "$psycopg" "${python_test_tools[@]}")
 	cp -R "$environment" "$sandbox/python"
 	cp -R "$top/sdk/python/src/flow_companion" "$sandbox"/python/lib/python3*/site-packages
 	chmod -R a+rX "$sandbox/python"

@@ -19,6 +19,7 @@ my $meta = decode_json(slurp_file('META.json'));
 is($meta->{version}, $version, 'the PGXN distribution');
 is($meta->{provides}{flow}{version}, $version, 'the extension in it');
 is(find_in('debian/changelog', qr/\((.*?)\)/), $version, 'the Debian package');
+is(find_in('sdk/python/pyproject.toml', qr/^version = "(.*)"/m), $version, 'the Python SDK');
 is(find_in('CHANGELOG.md', qr/^## (\S+)/m), $version, 'the latest entry of the changelog');
 
 done_testing();
