@@ -49,7 +49,9 @@ def test_clearing_starts_from_the_defaults():
 
     harness = harness_for(handle, state=State)
     harness.send(*events(("a", 1), ("a", 1), ("a", 0), ("a", -1), ("a", 1)))
-    assert harness.rows() == events(("False", 0), ("True", 1), ("True", 2), ("True", 1), ("False", 0))
+    assert harness.rows() == events(
+        ("False", 0), ("True", 1), ("True", 2), ("True", 1), ("False", 0)
+    )
     assert harness.states["a",]["tags"] == ["x"]
     harness.send(*events(("a", -1)))
     assert harness.states == {}

@@ -3,13 +3,12 @@
 import os
 import re
 import signal
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import psycopg
 import pytest
-from conftest import TIMEOUT
+from conftest import TIMEOUT, wait_until
 
 from flow_companion import IdSuffix, LayoutError, Pipeline, UnknownComputationError
 
@@ -27,7 +26,13 @@ LITERALS = {
     "text": ["", "NULL", ' é"\\{,}\n'],
     "bytea": ["", "\\x00ff"],
     "uuid": ["00000000-0000-0000-0000-000000000001"],
-    "timestamptz": ["2025-01-01 01:02:03.000004+05", "infinity", "-infinity", "12000-02-29", "0044-03-15 BC"],
+    "timestamptz": [
+        "2025-01-01 01:02:03.000004+05",
+        "infinity",
+        "-infinity",
+        "12000-02-29",
+        "0044-03-15 BC",
+    ],
     "timestamp": ["2025-01-01 01:02:03", "infinity", "0044-03-15 BC"],
     "date": ["2025-01-01", "-infinity", "12000-01-01"],
     "time": ["01:02:03", "24:00"],
@@ -41,7 +46,7 @@ LITERALS = {
     "int4range": ["[1,5)", "empty"],
     "box": ["(1,1),(0,0)"],
     "bit(2)": ["10"],
-}  # fmt: skip
+}
 
 
 def define(db, source="", computation="", columns="k int, v int"):
@@ -181,36 +186,42 @@ def test_new_parameters_and_columns_are_seen(db, run):
     ]
 
 
-def test_only_what_is_read_is_fetched_and_then_in_advance(db, run, monkeypatch):
-    fetches, execute = [], psycopg.RawCursor.execute
+@pytest.fixture
+def statements(monkeypatch):
+    """Those that the SDK sends."""
+    sent, execute = [], psycopg.RawCursor.execute
 
     def spy(cursor, query, *arguments, **options):
-        if isinstance(query, bytes) and b"fetch_" in query:
-            fetches.append(query.decode())
+        sent.append(query.decode() if isinstance(query, bytes) else query)
         return execute(cursor, query, *arguments, **options)
 
     monkeypatch.setattr(psycopg.RawCursor, "execute", spy)
+    return sent
+
+
+def test_only_what_is_read_is_fetched_and_then_in_advance(db, run, statements):
     define(db, columns="k int, v int, unread text")
     run(pipeline_with(lambda event, ctx: ctx.emit({"v": event["v"]})))
     for _ in range(3):
         db.execute("INSERT INTO events VALUES (1, 1)")
         db.wait()
     assert db.rows("SELECT sum(v) FROM results") == [(3,)]
-    assert set(re.findall(r"fetch_messages\('events', '(\w+)'", " ".join(fetches))) == {"v"}
-    assert ["flow.fetch()" in each for each in fetches if "messages" in each].count(False) == 1
+    assert set(re.findall(r"fetch_messages\('events', '(\w+)'", " ".join(statements))) == {"v"}
+    assert ["flow.fetch()" in each for each in statements if "messages" in each].count(False) == 1
 
 
-def test_handler_timeout_is_for_one_call(db, run):
+def test_a_slow_batch_shows_life_between_calls(db, run, statements):
     def slow(event, ctx):
-        time.sleep(0.1)
+        note(ctx, "so that it is in a savepoint")
+        wait_until(lambda: ctx._work.sign_of_life_is_due)
         ctx.emit(event)
 
     define(db)
-    db.execute("""SELECT flow.configure('p', '{"handler_timeout": "1 s"}')""")
-    db.execute("INSERT INTO events SELECT 1, generate_series(1, 14)")
+    db.execute("INSERT INTO events VALUES (1, 1), (1, 2)")
     run(pipeline_with(slow))
-    db.wait_for("SELECT count(*) FROM results", [(14,)])
-    assert db.rows("SELECT error FROM flow.dead_letters") == []
+    db.wait()
+    assert db.rows("SELECT count(*) FROM results") == [(2,)]
+    assert statements.count("SELECT FROM flow.fetch()") == 2
 
 
 def test_mistakes_end_the_run(db):
@@ -264,7 +275,9 @@ def test_processes(db, launch):
 
 def test_processes_report_mistakes_and_end_with_their_parent(db, launch):
     define(db)
-    assert "UnknownComputationError" in launch(PROCESSES.format("d")).communicate(timeout=TIMEOUT)[1]
+    assert (
+        "UnknownComputationError" in launch(PROCESSES.format("d")).communicate(timeout=TIMEOUT)[1]
+    )
 
     companion = launch(PROCESSES.format("c"))
     db.wait_for(WAITING, [(2,)])

@@ -25,17 +25,21 @@ _BINARY: dict[str, tuple[str, set[type]]] = {
     "bytea": ("bytea", {bytes, NoneType}),
     "timestamptz": ("timestamptz", {datetime, NoneType}),
 }
+# Spellings that psycopg does not know.
+_ALIASES = {"int": "int4", "decimal": "numeric", "float": "float8"}
+
+
+def _short_name(sql_type: str) -> str:
+    name = re.sub(r"\([\d, -]*\)|\[\]|(?<=^interval) [a-z ]+", "", sql_type)
+    known = psycopg.postgres.types.get(name)
+    return known.name if known else _ALIASES.get(name, name)
 
 
 class Column:
     def __init__(self, name: str, sql_type: str) -> None:
         self.name = name
         self.sql_type = sql_type
-        element = re.sub(r"\([\d,-]*\)|\[\]", "", sql_type)
-        known = psycopg.postgres.types.get(
-            "interval" if element.startswith("interval ") else element
-        )
-        self.element = known.name if known else element
+        self.element = _short_name(sql_type)
         # The elements of a box[] are not separated by commas, so it stays a literal.
         self.is_array = sql_type.endswith("[]") and self.element != "box"
         self.is_json = self.element in ("json", "jsonb")

@@ -238,6 +238,8 @@ class Session:
             self._connection.execute("ROLLBACK TO flow_call")
 
     def check(self) -> None:
+        if self._connection.broken:
+            raise psycopg.OperationalError("the connection was lost during a batch")
         if self._connection.info.transaction_status != TransactionStatus.INTRANS:
             raise psycopg.errors.InFailedSqlTransaction(
                 "the transaction has failed or ended; catch SQL errors outside a"

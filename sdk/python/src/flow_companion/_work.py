@@ -1,6 +1,6 @@
 """One batch: its items, its keys' states, and what the handlers have done so far.
 
-Items are numbered from 0 here.  Keys keep the server's numbers, so their lists have a spare place 0.
+Items are numbered from 0 here.  Keys keep the server's numbers, so their lists leave 0 unused.
 """
 
 from __future__ import annotations

@@ -62,7 +62,7 @@ class _Item:
 
 
 def _columns(schema: Schema) -> list[dict[str, Any]]:
-    return [{"name": name, "type": sql_type} for name, sql_type in schema.items()]
+    return [{"name": name, "type": sql_type.lower()} for name, sql_type in schema.items()]
 
 
 def _as_row(message: Any, table: Table) -> dict[str, Any]:
@@ -194,7 +194,7 @@ class Harness:
         self._binding = Binding(definition, self._layout)
         self._key = list(key)
         self._defaults = _as_row(defaults or {}, self._layout.state or Table("the state", ()))
-        self._connection = connection
+        self._connection: psycopg.Connection[Any] | None = connection
         self._raises = on_error == "raise"
         self._delivered = 0
 
@@ -302,7 +302,7 @@ class Harness:
         return [items[place - 1] for place in arguments.get("deferred", ())]
 
     def _apply_states(self, keys: list[Key], effects: Effects, arguments: dict[str, Any]) -> None:
-        table = self._layout.state or {}
+        table: Mapping[str, Column] = self._layout.state or {}
         columns = {name: _read(array, table[name]) for name, array in effects.state.items()}
         for number in arguments.get("cleared", ()):
             self.states.pop(keys[number - 1], None)
