@@ -73,6 +73,20 @@ def test_wrong_calls(call, kind, error):
         harness_for(lambda _, ctx: call(ctx), on_timer=ignore).send(*events(("a", 1)))
 
 
+def test_a_row_cannot_fetch_from_a_later_batch():
+    kept = []
+
+    def handle(event, ctx):
+        for earlier in kept:
+            ctx.emit(earlier)
+        kept.append(event)
+
+    harness = harness_for(handle)
+    harness.send(*events(("a", 1)))
+    with pytest.raises(FlowError, match="its batch is over"):
+        harness.send(*events(("a", 2)))
+
+
 def test_a_timer_needs_a_handler():
     with pytest.raises(FlowError, match="needs on_timer"):
         harness_for(lambda _, ctx: ctx.set_timer(at(1))).send(*events(("a", 1)))

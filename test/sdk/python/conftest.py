@@ -40,6 +40,7 @@ def db(monkeypatch):
     with psycopg.connect(dbname="postgres", autocommit=True) as admin:
         admin.execute("CREATE DATABASE python")
         monkeypatch.setenv("PGDATABASE", "python")
+        monkeypatch.delenv("PGAPPNAME", raising=False)
         with psycopg.connect(autocommit=True, application_name="test") as connection:
             connection.execute("CREATE EXTENSION flow")
             yield Database(connection)

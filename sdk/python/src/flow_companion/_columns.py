@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import psycopg
 
+from ._errors import FlowError
 from ._layout import Column, Layout
 
 _TIME = Column("", "timestamptz")
@@ -56,6 +57,7 @@ class Server(Protocol):
 class Columns:
     def __init__(self, layout: Layout, server: Server, at_hand: Mapping[Request, bytes]) -> None:
         self.used: set[Request] = set()
+        self.is_over = False
         self._layout = layout
         self._server = server
         self._arrays = dict(at_hand)
@@ -63,6 +65,8 @@ class Columns:
     def raw(self, requests: Sequence[Request]) -> list[bytes]:
         self.used.update(requests)
         if missing := [request for request in requests if request not in self._arrays]:
+            if self.is_over:
+                raise FlowError("its batch is over; dict(row) makes a copy that lasts")
             self._arrays.update(zip(missing, self._server.fetch(missing)))
         return [self._arrays[request] for request in requests]
 

@@ -22,6 +22,8 @@ def execute(work: Work) -> Effects:
         work.start_again()
         work.failures = [(-1, error)]
         return collect(work)
+    finally:
+        work.columns.is_over = True
 
 
 def _attempt(work: Work) -> bool:

@@ -75,8 +75,6 @@ class Session:
             raise FlowError(
                 f"cannot attach to {self._name}: {error.diag.message_primary}"
             ) from None
-        except psycopg.errors.InvalidSchemaName:
-            raise FlowError("the database does not have the extension flow") from None
         self._layout_text = b""
         self._take_layout(self._row()[0])
 
@@ -217,8 +215,6 @@ class Session:
     # What handlers need.
 
     def fetch(self, requests: Sequence[Request]) -> list[bytes]:
-        if self._work is None:
-            raise FlowError("its batch is over; dict(row) makes a copy that lasts")
         self._cursor.execute(f"SELECT {', '.join(map(self._call, requests))}".encode(), binary=True)
         return self._row()
 
