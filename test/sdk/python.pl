@@ -9,7 +9,21 @@ use IPC::Run;
 use Test::More;
 
 my $python = $ENV{FLOW_PYTHON};
-my $node = start_companion_node('python');
+
+# Meanwhile, on a server that the scenarios do not crash.
+my $node = start_node('python_pytest');
+my $pytest = IPC::Run::start(
+	[
+		'env',
+		'PGHOST=' . $node->host,
+		'PGPORT=' . $node->port,
+		$python,
+		qw(-m pytest --quiet --tb=short -p no:cacheprovider sdk/python/tests test/sdk/python)
+	],
+	'>&',
+	\my $report);
+
+start_companion_node('python');
 
 check_word_count($python, 'examples/companions/python/word_count.py');
 check_wait_click_join($python, 'examples/companions/python/wait_click_join.py');
@@ -18,16 +32,6 @@ check_batch_compaction($python, 'examples/companions/python/batch_compaction.py'
 check_sessions($python, 'test/sdk/python/sessions.py');
 check_script($python, 'test/sdk/python/script.py');
 
-{
-	local @ENV{qw(PGHOST PGPORT)} = ($node->host, $node->port);
-	my @pytest = ($python, qw(-m pytest --quiet --tb=short -p no:cacheprovider));
-
-	for my $tests ('sdk/python/tests', 'test/sdk/python')
-	{
-		my $passed = IPC::Run::run([ @pytest, $tests ], '>&', \my $output);
-
-		ok($passed, "pytest passes in $tests") or diag $output;
-	}
-}
+ok($pytest->finish, 'pytest passes') or diag $report;
 
 done_testing();
