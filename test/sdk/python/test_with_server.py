@@ -261,7 +261,7 @@ def test_processes(db, launch):
     (child,) = db.rows("SELECT v FROM results")[0]
     assert child != companion.pid
 
-    backends = db.rows(WAITING.replace("count(*)", "pid") + " ORDER BY 1")
+    backends = db.rows(COMPANIONS.replace("count(*)", "pid"))
     os.kill(child, signal.SIGKILL)
     old = ", ".join(str(pid) for (pid,) in backends)
     db.execute("INSERT INTO events SELECT generate_series(51, 100)")
