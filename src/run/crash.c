@@ -12,8 +12,9 @@
  * A crash ends all running attempts.  So that only one is blamed again and again,
  * suspects run one at a time.
  *
- * A companion's death goes unnoticed, so each of its tasks begins watched.  It takes no
- * turns, as it can hang, and its marks are in the transactions that its client has anyway.
+ * A companion's death goes unnoticed, so each of its tasks begins watched, but in longer
+ * epochs.  It takes no turns, as it can hang, and its marks are in the transactions that its
+ * client has anyway.
  */
 #include "postgres.h"
 
@@ -98,7 +99,8 @@ release_turn(FlowCrashWatch *watch)
 bool
 flow_crash_begin_attempt(FlowCrashWatch *watch, const FlowTask *task, FlowEpoch *epoch)
 {
-	int size = watch->suspects > 0 ? watch->size : SHORT_EPOCH;
+	int first_size = task->is_companions ? SHORT_EPOCH * SHRINK_BY : SHORT_EPOCH;
+	int size = watch->suspects > 0 ? watch->size : first_size;
 	int crashes;
 
 	if (watch->remaining_us <= 0 && watch->suspects <= 0)
