@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -27,6 +29,38 @@ type session struct {
 
 	savepoint savepointState
 	sqlError  error // the running call's last
+
+	// A timer sets this, as reading the clock would take as long as a simple handler.
+	heartbeatIsDue atomic.Bool
+	heartbeat      *time.Timer
+}
+
+// The server closes a connection that is silent for handler_timeout, which a batch of calls may outlast.
+const heartbeatInterval = 100 * time.Millisecond
+
+func (s *session) resetHeartbeat() {
+	if s.heartbeat == nil {
+		s.heartbeat = time.AfterFunc(heartbeatInterval, func() { s.heartbeatIsDue.Store(true) })
+	}
+	s.heartbeat.Reset(heartbeatInterval)
+	s.heartbeatIsDue.Store(false)
+}
+
+func (s *session) endCall(err error) error {
+	if s.savepoint == savepointOpen {
+		err = s.closeSavepoint(err)
+	}
+	if !s.heartbeatIsDue.Load() {
+		return err
+	}
+	s.resetHeartbeat()
+	step := s.newStep()
+	s.addRelease(step)
+	step.add("SELECT FROM flow.fetch()")
+	if _, lost := step.run(); lost != nil {
+		return epochError{errors.Join(err, lost)}
+	}
+	return err
 }
 
 func (s *session) attach(ctx context.Context, pipeline string) error {
@@ -85,6 +119,7 @@ func (s *session) runEpoch() error {
 		} else if !more {
 			return s.exec("COMMIT")
 		}
+		s.resetHeartbeat()
 		if err := s.rt.runBatch(s.ctx); err != nil {
 			return err
 		}
@@ -92,10 +127,7 @@ func (s *session) runEpoch() error {
 			s.log.Warn("handler failed", "failures", len(failures), "first", failures[0].err)
 		}
 		step = s.newStep()
-		if s.savepoint == savepointDone {
-			step.add(releaseSavepoint)
-			s.savepoint = noSavepoint
-		}
+		s.addRelease(step)
 		s.addAnswer(step)
 	}
 }

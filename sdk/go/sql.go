@@ -61,10 +61,14 @@ func (s *session) failedSQL() error {
 	return nil
 }
 
-func (s *session) endCall(err error) error {
-	if s.savepoint != savepointOpen {
-		return err
+func (s *session) addRelease(step *step) {
+	if s.savepoint == savepointDone {
+		step.add(releaseSavepoint)
+		s.savepoint = noSavepoint
 	}
+}
+
+func (s *session) closeSavepoint(err error) error {
 	s.savepoint = savepointDone
 	failed := s.failedSQL()
 	s.sqlError = nil

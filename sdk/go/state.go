@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"reflect"
+	"slices"
 	"unsafe"
 )
 
@@ -234,8 +235,14 @@ func (rt *Runtime) dropStateChanges() {
 // loadWrittenColumns makes sure that stateValue has what the server is to get: a column that is written
 // for one key is sent for all that have changed.
 func (rt *Runtime) loadWrittenColumns() {
-	for place := range rt.state.data {
-		if len(rt.state.data[place].written) == 0 {
+	restarted := slices.ContainsFunc(rt.keys, func(k keyStatus) bool { return k.cleared && k.changed })
+	for place, layout := range rt.state.columns {
+		c := &rt.state.data[place]
+		// The server would compute a default anew, and a volatile one would not be what the handler saw.
+		if restarted && c.defaults.loaded && len(c.written) == 0 && !layout.IsKey && !layout.IsGenerated {
+			c.written = zeroed(c.written, len(rt.keys))
+		}
+		if len(c.written) == 0 {
 			continue
 		}
 		for key, k := range rt.keys {
