@@ -46,6 +46,7 @@ func (rt *Runtime) runRowFunction(ctx context.Context) error {
 
 func (rt *Runtime) runBatchFunction(ctx context.Context) error {
 	rt.current = wholeBatch
+	rt.isSetAside = zeroed(rt.isSetAside, len(rt.itemKeys))
 	for len(rt.failures) < len(rt.itemKeys) {
 		err := rt.attempt(ctx)
 		if err == nil {
@@ -69,6 +70,7 @@ func (rt *Runtime) recordFailure(ctx context.Context, err error) (int32, error) 
 		f.setAside = true
 		if f.item == wholeBatch && rt.isInCall(letter.item) {
 			f.item = letter.item.index
+			rt.isSetAside[f.item] = true
 		}
 	}
 	if f.item == wholeBatch {
@@ -83,12 +85,7 @@ func (rt *Runtime) isInCall(it Item) bool {
 	if it.rt != rt || rt.current != wholeBatch {
 		return it == Item{rt, rt.current}
 	}
-	for _, f := range rt.failures {
-		if f.item == it.index {
-			return false
-		}
-	}
-	return int(it.index) < len(rt.itemKeys)
+	return int(it.index) < len(rt.isSetAside) && !rt.isSetAside[it.index]
 }
 
 // attempt makes one call, and keeps all its effects or none.

@@ -25,15 +25,25 @@ var (
 	ErrMismatch = errors.New("mismatch")
 )
 
+// SQLSTATEs.
+const (
+	inFailedTransaction = "25P02"
+	undefinedColumn     = "42703"
+	undefinedObject     = "42704"
+	datatypeMismatch    = "42804"
+	wrongObjectType     = "42809"
+	queryCanceled       = "57014"
+)
+
 // The codes that the same mistakes have in a SQL handler, so that the server treats them alike.
 var sqlstates = []struct {
 	err  error
 	code string
 }{
-	{ErrUnknownStream, "42704"},
-	{ErrUnknownColumn, "42703"},
-	{ErrUnknownParameter, "42704"},
-	{ErrMismatch, "42804"},
+	{ErrUnknownStream, undefinedObject},
+	{ErrUnknownColumn, undefinedColumn},
+	{ErrUnknownParameter, undefinedObject},
+	{ErrMismatch, datatypeMismatch},
 }
 
 func errorOf(kind error, format string, args ...any) error {

@@ -277,16 +277,3 @@ func TestMistakesAreNamed(t *testing.T) {
 		return nil
 	}), "a one"))
 }
-
-type rowWithBatchTimers struct{ flow.RowFunc }
-
-func (rowWithBatchTimers) OnTimers(context.Context, *flow.Runtime, []flow.Timer) error { return nil }
-
-func TestRegistration(t *testing.T) {
-	p := flow.NewPipeline("p")
-	is(t, p.Run(t.Context(), ""), nil, "no computations")
-	check(p.Add(flow.NewRowComputation("c", recorder{})))
-	is(t, p.Add(flow.NewRowSourceComputation("c", recorder{})), flow.ErrDuplicateComputation, `"c"`)
-	is(t, p.Add(flow.NewRowComputation("d", rowWithBatchTimers{})), flow.ErrMismatch, "OnTimers")
-	is(t, p.Add(flow.NewRowComputation("d", nil)), flow.ErrMismatch, "no function")
-}

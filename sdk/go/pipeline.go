@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 )
 
 // A Pipeline is the computations that this program runs for one pipeline of the server's.
@@ -115,4 +117,9 @@ func setSessionDefaults(config *pgx.ConnConfig) {
 	settings["extra_float_digits"] = "3"
 
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, 30*time.Second)
+
+	// By default a handler's timeout on its own SQL would close the connection.
+	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: time.Second}
+	}
 }

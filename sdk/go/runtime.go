@@ -33,10 +33,11 @@ type Runtime struct {
 	arena   arena
 	scratch []byte
 
-	// The arguments of batch functions, kept for their memory.
-	messages []Message
-	timers   []Timer
-	visits   []Visit
+	// For batch functions.
+	isSetAside []bool
+	messages   []Message
+	timers     []Timer
+	visits     []Visit
 }
 
 // A server is a session, or the harness's stand-in for one.

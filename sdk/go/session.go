@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -67,8 +66,9 @@ func (s *session) attach(ctx context.Context, pipeline string) error {
 	var layout string
 	err := s.conn.QueryRow(ctx, "SELECT flow.attach($1, $2, $3)::text",
 		pipeline, s.computation.name, s.computation.handlesTimers()).Scan(&layout)
-	if code := sqlstateOf(err); code == "42704" || code == "42809" {
-		return fmt.Errorf("%w %q: %w", ErrUnknownComputation, s.computation.name, err)
+	var refusal *pgconn.PgError
+	if errors.As(err, &refusal) && (refusal.Code == undefinedObject || refusal.Code == wrongObjectType) {
+		return errorOf(ErrUnknownComputation, "%s", strings.TrimSpace(refusal.Message+". "+refusal.Hint))
 	} else if err != nil {
 		return err
 	}

@@ -93,7 +93,6 @@ func (s *session) closeSavepoint(err error) error {
 type handlerSQL struct{ s *session }
 
 func (h handlerSQL) note(err error) error {
-	const inFailedTransaction = "25P02"
 	if err != nil && (h.s.sqlError == nil || sqlstateOf(err) != inFailedTransaction) {
 		h.s.sqlError = err
 	}

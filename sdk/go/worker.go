@@ -17,8 +17,6 @@ const (
 
 	// The server halves a failing batch, and should get through that with no pause of ours.
 	failuresWithoutBackoff = 16
-
-	queryCanceled = "57014"
 )
 
 // A worker keeps one connection going. Its methods take two contexts: running ends with the request to
@@ -61,7 +59,7 @@ func (w *worker) serve(running, work context.Context) error {
 	w.failures = 0
 	for running.Err() == nil {
 		if err := s.awaitWork(running); sqlstateOf(err) == queryCanceled {
-			continue // by a statement_timeout
+			continue // to stop, or by a statement_timeout
 		} else if err != nil {
 			return err
 		}

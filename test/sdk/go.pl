@@ -72,14 +72,16 @@ companion_scenario 'errors and SQL' => sub {
 	sql(<<~'SQL');
 		\i test/sdk/go/errors.sql
 		INSERT INTO actions (action) VALUES ('first'), ('panic'), ('ignore error'), ('fetch after error'),
-			('recover'), ('query'), ('no column'), (NULL), ('break constraint'), ('last');
+			('recover'), ('slow'), ('query'), ('no column'), (NULL), ('break constraint'), ('last');
 		SELECT flow.start_pipeline('errors');
 		SQL
 	my $running = start_companion($companion, 'errors', 'act');
 	await_pipeline('errors');
-	is(sql('SELECT seen FROM histories'), '{first,recover,query,last}', 'failures leave no state');
+	is( sql('SELECT seen FROM histories'),
+		'{first,recover,slow,query,last}',
+		'failures leave no state');
 	is( sql("SELECT string_agg(note, ',' ORDER BY note) FROM notes"),
-		'2 true,4 true,first,last,query,recover',
+		'2 true,4 true,first,last,query,recover,slow',
 		'and no SQL');
 
 	my %reasons = (
@@ -97,12 +99,12 @@ companion_scenario 'errors and SQL' => sub {
 	await("SELECT count(*) = 1 FROM pg_locks WHERE locktype = 'advisory' AND objid = 7");
 	is(end_companion($running, 'TERM'), 0, 'SIGTERM ends a handler that hangs');
 	is(sql('SELECT (SELECT count(*) FROM flow.dead_letters), count(*) FROM notes'),
-		'6|6', 'which is neither a dead letter nor done');
+		'6|7', 'which is neither a dead letter nor done');
 
 	local @ENV{qw(PGHOST PGPORT)} = ($node->host, $node->port);
 	command_fails_like(
 		[ $companion, 'errors', 'typed' ],
-		qr/unknown computation "typed"/,
+		qr/unknown computation: .*"typed"/,
 		'an unknown computation');
 	sql("SELECT flow.add_computation('errors', 'filter', inputs => '{actions}', companion => true)"
 	);

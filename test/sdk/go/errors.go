@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -28,6 +29,13 @@ func act(ctx context.Context, rt *flow.Runtime, msg flow.Message) error {
 	case "recover":
 		must(sql.Exec(ctx, "SAVEPOINT own"))
 		_, _ = sql.Exec(ctx, note, nil)
+		must(sql.Exec(ctx, "ROLLBACK TO own"))
+	case "slow":
+		// It outlasts a heartbeat, and its timeout must leave the connection open.
+		limited, cancel := context.WithTimeout(ctx, 150*time.Millisecond)
+		defer cancel()
+		must(sql.Exec(ctx, "SAVEPOINT own"))
+		_, _ = sql.Exec(limited, "SELECT pg_sleep(3600)")
 		must(sql.Exec(ctx, "ROLLBACK TO own"))
 	case "query":
 		rows := must(sql.Query(ctx, "SELECT generate_series(1, 2) AS n"))
