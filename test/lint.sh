@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# make lint    checks all C, shell, Perl, Python and PL/pgSQL, and reports every linter's findings
-# make format  rewrites C, Perl and Python in the project's style
+# make lint    checks all C, shell, Perl, Python, Go and PL/pgSQL, and reports every linter's findings
+# make format  rewrites C, Perl, Python and Go in the project's style
 
 # shellcheck source=test/lib/sandbox.sh
 source "$(dirname "$0")/lib/sandbox.sh"
 # shellcheck source=test/lib/python.sh
 source "$top/test/lib/python.sh"
+# shellcheck source=test/lib/go.sh
+source "$top/test/lib/go.sh"
 cd "$top" || exit
 
 mapfile -t c_files < <(find src test examples -name '*.[ch]' ! -name '*.pb-c.*')
@@ -86,6 +88,7 @@ lint() {
 	perlcritic --quiet --noprofile "${perl_files[@]}" || status=1
 	check_perl_format || status=1
 	check_python || status=1
+	lint_go || status=1
 	(check_search_paths) || status=1
 	((status == 0)) || die 'Lint failed. "make format" mends the layout.'
 }
@@ -93,11 +96,13 @@ lint() {
 need clang-format has clang-format
 need perltidy has perltidy
 need_python
+need_go
 if [[ ${1:-} == format ]]; then
 	install_missing
 	clang-format -i "${c_files[@]}"
 	perltidy --backup-and-modify-in-place --backup-file-extension=/ --standard-error-output "${perl_files[@]}"
 	python_tool ruff format --quiet --no-cache
+	gofmt -w {sdk,examples/companions,test/sdk,test/bench}/go
 else
 	need clang-tidy has clang-tidy
 	need shellcheck has shellcheck

@@ -4,11 +4,14 @@
 # Builds the last commit as a clone, as the PGXN archive and as a Debian package.  Each is installed
 # in a fresh, private copy of PostgreSQL, where the README's example must print what the README says.
 # The Python SDK is installed from a wheel and from a git URL, and must pass its unit tests.
+# A new Go module must build with the Go SDK, as its manual says.
 
 # shellcheck source=test/lib/sandbox.sh
 source "$(dirname "$0")/lib/sandbox.sh"
 # shellcheck source=test/lib/python.sh
 source "$top/test/lib/python.sh"
+# shellcheck source=test/lib/go.sh
+source "$top/test/lib/go.sh"
 
 jobs=$(getconf _NPROCESSORS_ONLN)
 
@@ -20,6 +23,7 @@ install_packages() {
 	need git has git
 	need unzip has unzip
 	need_python
+	need_go
 	need build-essential dpkg -s build-essential
 	need debhelper has dh
 	# Any other version would upgrade postgresql-common.
@@ -127,3 +131,6 @@ for way in clone archive deb; do
 	echo "ok $way"
 done
 check_python
+clone "$sandbox/go-clone"
+check_go_module "$sandbox/go-clone/sdk/go"
+echo 'ok Go module'

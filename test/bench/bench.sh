@@ -20,10 +20,14 @@ source "$top/test/lib/kafka.sh"
 source "$top/test/lib/python.sh"
 # shellcheck source=test/bench/python.sh
 source "$bench/python.sh"
+# shellcheck source=test/lib/go.sh
+source "$top/test/lib/go.sh"
+# shellcheck source=test/bench/go.sh
+source "$bench/go.sh"
 # shellcheck source=test/bench/connectors.sh
 source "$bench/connectors.sh"
 
-all_workloads='count10k count1m window join kafka http python latency producer live workers partitions memory rows idle features wide bad_rows aggregates changes month'
+all_workloads='count10k count1m window join kafka go http python latency producer live workers partitions memory rows idle features wide bad_rows aggregates changes month'
 : "${ROWS:=10000000}" "${ROUNDS:=3}" "${WORKLOADS:=$all_workloads}" "${HANDLERS:=c plpgsql}" "${FLINK:=yes}"
 read -ra workloads <<<"${WORKLOADS//,/ }"
 read -ra languages <<<"${HANDLERS//,/ }"
@@ -42,7 +46,7 @@ one_of() {
 one_of WORKLOADS "$all_workloads" "${workloads[@]}"
 one_of HANDLERS 'c plpgsql' "${languages[@]}"
 one_of FLINK 'yes no' "$FLINK"
-[[ $WORKLOADS =~ count|window|join|kafka ]] || FLINK=no
+[[ $WORKLOADS =~ count|window|join|kafka|go ]] || FLINK=no
 
 # JDBC needs TCP, which other users of the machine can reach too.
 start_server_for_flink() {
@@ -89,6 +93,7 @@ if [[ $WORKLOADS =~ kafka|http ]]; then
 fi
 [[ $WORKLOADS != *kafka* ]] || need_kafka
 [[ $WORKLOADS != *python* ]] || need_python
+[[ $WORKLOADS != *go* ]] || need_go
 install_missing
 [[ $WORKLOADS != *kafka* ]] || install_kafka
 install_flow "${modules[@]}"
