@@ -13,6 +13,7 @@
 #include "base/plan.h"
 #include "data/bytes.h"
 #include "data/convert.h"
+#include "funcapi.h"
 #include "io/decode.h"
 #include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
@@ -57,8 +58,30 @@ struct FlowDecoder
 	bool is_json;
 	bool keeps_tombstones;
 	FmgrInfo populate;
+	ReturnSetInfo populated; /* has the type that it returns */
 	Column columns[FLEXIBLE_ARRAY_MEMBER];
 };
+
+/* A field with the name of a column that gets a part is read as json, which cannot fail. */
+static void
+prepare_populate(FlowDecoder *decoder)
+{
+	TupleDesc desc = CreateTupleDescCopy(decoder->desc);
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		if (decoder->columns[i].part == PART_FIELD)
+			continue;
+		TupleDescInitEntry(desc, (AttrNumber) (i + 1), decoder->columns[i].name, JSONOID, -1, 0);
+		desc->tdtypeid = RECORDOID;
+	}
+	decoder->populated = (ReturnSetInfo){T_ReturnSetInfo, .expectedDesc = BlessTupleDesc(desc)};
+	fmgr_info(F_JSON_POPULATE_RECORD, &decoder->populate);
+	decoder->populate.fn_expr = (Node *) makeFuncExpr(
+		F_JSON_POPULATE_RECORD, desc->tdtypeid,
+		list_make2(makeNullConst(desc->tdtypeid, -1, 0), makeNullConst(JSONOID, -1, 0)), InvalidOid,
+		InvalidOid, COERCE_EXPLICIT_CALL);
+}
 
 /* "plan" is the connector's. */
 FlowDecoder *
@@ -71,11 +94,6 @@ flow_decoder_create(const Jsonb *plan, TupleDesc row_desc)
 	decoder->desc = row_desc;
 	decoder->is_json = flow_plan_bool(plan, "is_json");
 	decoder->keeps_tombstones = !decoder->is_json || flow_plan_text(parts, "tombstone") != NULL;
-	fmgr_info(F_JSON_POPULATE_RECORD, &decoder->populate);
-	decoder->populate.fn_expr = (Node *) makeFuncExpr(
-		F_JSON_POPULATE_RECORD, row_desc->tdtypeid,
-		list_make2(makeNullConst(row_desc->tdtypeid, -1, 0), makeNullConst(JSONOID, -1, 0)),
-		InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
 
 	for (int i = 0; i < row_desc->natts; i++)
 	{
@@ -100,6 +118,7 @@ flow_decoder_create(const Jsonb *plan, TupleDesc row_desc)
 				column->part = part;
 		}
 	}
+	prepare_populate(decoder);
 	return decoder;
 }
 
@@ -203,10 +222,11 @@ read_object(FlowDecoder *decoder, FlowBytes value, Datum *values, bool *nulls)
 	if (read_scalars(decoder, lex))
 		return false;
 
-	InitFunctionCallInfoData(*call, &decoder->populate, 2, InvalidOid, NULL, NULL);
+	InitFunctionCallInfoData(*call, &decoder->populate, 2, InvalidOid, NULL,
+							 (Node *) &decoder->populated);
 	call->args[0] = (NullableDatum){.isnull = true};
 	call->args[1] = (NullableDatum){PointerGetDatum(cstring_to_text_with_len(json, value.size))};
-	flow_deform_row(FunctionCallInvoke(call), decoder->desc, values, nulls);
+	flow_deform_row(FunctionCallInvoke(call), decoder->populated.expectedDesc, values, nulls);
 	return true;
 }
 

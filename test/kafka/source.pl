@@ -103,6 +103,16 @@ scenario 'tombstones beside JSON' => sub {
 	is(sql("$wait; TABLE events"), "1|5|f\n1||t", 'come if a column marks them');
 };
 
+scenario 'a column that gets a part' => sub {
+	new_topic(1);
+	$kafka->produce($topic, map { { key => 1, value => $_ } } '{"id": "x", "n": 1}', '{"id": "x", "n": 2, "a": []}', '{}');
+	sql('CREATE DOMAIN required AS int NOT NULL');
+	define('gone int, id required, n int', '"columns": {"key": "id"}');
+	sql("$wait; ALTER TABLE events DROP gone");
+	$kafka->produce($topic, { key => 2, value => '{"n": 3, "a": {}}' });
+	is(sql("$wait; TABLE events"), "1|1\n1|2\n1|\n2|3", 'takes no field, whatever else the value has');
+};
+
 scenario 'only committed records are read' => sub {
 	new_topic(1);
 	define('id int', '"group": "tools"');
