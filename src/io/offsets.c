@@ -54,6 +54,9 @@ flow_offsets_load(FlowOffsets *offsets, FlowLink *link, bool is_finite, int64 id
 		offset->position = flow_record_int64(lfirst(cell), "position");
 		offset->end = flow_record_int64(lfirst(cell), "end_offset");
 		offset->time.newest = flow_record_time(lfirst(cell), "newest");
+		offset->has_gone_back = offset->end < 0;
+		if (offset->has_gone_back)
+			offset->end = offset->position + 1;
 	}
 }
 
@@ -64,21 +67,28 @@ accept_loss(FlowOffsets *offsets, FlowOffset *offset, const FlowExtent *extent)
 	FlowLink *link = offsets->link;
 	char *id = psprintf("%d/" INT64_FORMAT, offset->partition, offset->position);
 	char *message = psprintf("partition %d no longer has offset " INT64_FORMAT
-							 ": it now begins at " INT64_FORMAT " and ends at " INT64_FORMAT,
-							 offset->partition, offset->position, extent->first, extent->end);
+							 ": it %s begins at " INT64_FORMAT " and ends at " INT64_FORMAT,
+							 offset->partition, offset->position,
+							 offset->has_gone_back ? "was made anew or cut short, and" : "now",
+							 extent->first, extent->end);
+	const char *hint = offset->has_gone_back
+						   ? "To read it from its beginning, call flow.skip_message() with the "
+							 "source's name."
+						   : "Records were dropped before they were read. To go on without them, "
+							 "call flow.skip_message() with the source's name.";
 
 	if (!flow_link_skips(link, id))
 	{
-		flow_link_set_trouble(
-			link, (FlowTrouble){ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message,
-								"Records were dropped before they were read. To go on without "
-								"them, call flow.skip_message() with the source's name.",
-								id, .is_lasting = true});
+		flow_link_set_trouble(link, (FlowTrouble){ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message,
+												  hint, id, .is_lasting = true});
 		return false;
 	}
 	flow_sql("SELECT flow.set_record_aside($1, $2, $3, $4)", flow_arg_int32(link->part.id),
 			 flow_arg_int32(offset->partition), flow_arg_int64(offset->position),
 			 flow_arg_text(message));
+	if (offset->has_gone_back)
+		offset->end = extent->end;
+	offset->has_gone_back = false;
 	offset->position = extent->first;
 	offset->changed = true;
 	return true;
@@ -102,9 +112,14 @@ take_extent(FlowOffsets *offsets, const FlowExtent *extent, bool is_first_ever)
 	if (offset->position < 0)
 		offset->position = is_first_ever ? extent->start : extent->first;
 
-	if (offset->is_followed || (offsets->is_finite && offset->position >= offset->end) ||
-		((offset->position < extent->first || offset->position > extent->end) &&
-		 !accept_loss(offsets, offset, extent)))
+	if (offset->is_followed || (offsets->is_finite && offset->position >= offset->end))
+		return;
+
+	/* This must be remembered, as other records will come to have the same offsets. */
+	if (offset->position > extent->end && !offset->has_gone_back)
+		offset->has_gone_back = offset->changed = true;
+	if ((offset->position < extent->first || offset->has_gone_back) &&
+		!accept_loss(offsets, offset, extent))
 		return;
 	link->connector->follow(&link->endpoint, offset->partition, offset->position);
 	offset->is_followed = true;
@@ -244,7 +259,8 @@ flow_offsets_store(FlowOffsets *offsets)
 			"INSERT INTO flow.feed_offset VALUES ($1, $2, $3, $4, $5)"
 			" ON CONFLICT (log, partition) DO UPDATE SET (position, end_offset, newest) = ($3, $4, $5)",
 			flow_arg_int32(link->part.id), flow_arg_int32(offset->partition),
-			flow_arg_int64(offset->position), flow_arg_int64(offset->end),
+			flow_arg_int64(offset->position),
+			flow_arg_int64(offset->has_gone_back ? -1 : offset->end),
 			flow_arg_time(offset->time.newest));
 		if (offset->is_followed)
 			link->connector->report(&link->endpoint, offset->partition, offset->position);

@@ -15,6 +15,7 @@ typedef struct FlowOffset
 	int64 position;		 /* of the next record */
 	int64 end;			 /* at the last survey; a finite source's stays as it first was */
 	FlowSourceTime time; /* only "newest" */
+	bool has_gone_back;	 /* it has ended before "position"; stored as an end of -1 */
 	bool changed;
 
 	bool is_listed; /* in the last survey */

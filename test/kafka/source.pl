@@ -225,6 +225,23 @@ scenario 'records that the broker has dropped' => sub {
 	is(sql('SELECT message_id, is_final FROM flow.dead_letters'), '0/1|t', 'which is recorded');
 };
 
+scenario 'a topic that is made anew' => sub {
+	my $pause = "SELECT flow.pause_pipeline('p'); CALL flow.wait('p', 'paused')";
+
+	new_topic(1);
+	send_ids(0, 1, 2);
+	define('id int', '');
+	sql("$wait; $pause");
+	$kafka->delete_topic($topic);
+	$kafka->create_topic($topic, 1);
+	like(error_of("SELECT flow.start_pipeline('p'); $wait"), qr/made anew/, 'is an error');
+	sql($pause);
+	send_ids(0, 3 .. 5);
+	like(error_of("SELECT flow.start_pipeline('p'); $wait"), qr/made anew/, 'also once it has grown');
+	sql("SELECT flow.skip_message('p', 'events')");
+	ids_are('1 2 3 4 5', 'and is then read from its beginning');
+};
+
 scenario 'a topic that does not exist' => sub {
 	$topic = 'later';
 	define('id int', '');
