@@ -72,23 +72,44 @@ configure(FlowLink *link, const Jsonb *plan, bool is_source, Oid owner)
 	link->connector->configure(&link->endpoint);
 }
 
+static char *
+fixed_options(const FlowLink *link)
+{
+	StringInfoData fixed;
+
+	initStringInfo(&fixed);
+	for (const FlowOption *option = link->connector->options; option->name != NULL; option++)
+	{
+		if ((option->flags & FLOW_IS_FIXED) && flow_option(&link->endpoint, option->name) != NULL)
+			appendStringInfo(&fixed, " %s %s", option->name,
+							 flow_option(&link->endpoint, option->name));
+	}
+	return fixed.data;
+}
+
 /* flow.check_connector(owner, plan, is_source): the options that a source cannot change */
 PG_FUNCTION_INFO_V1(flow_check_connector);
 Datum
 flow_check_connector(PG_FUNCTION_ARGS)
 {
 	FlowLink link = {.endpoint = {.name = "", .identity = ""}};
-	StringInfoData fixed;
 
 	configure(&link, PG_GETARG_JSONB_P(1), PG_GETARG_BOOL(2), PG_GETARG_OID(0));
-	initStringInfo(&fixed);
-	for (const FlowOption *option = link.connector->options; option->name != NULL; option++)
-	{
-		if ((option->flags & FLOW_IS_FIXED) && flow_option(&link.endpoint, option->name) != NULL)
-			appendStringInfo(&fixed, " %s %s", option->name,
-							 flow_option(&link.endpoint, option->name));
-	}
-	PG_RETURN_TEXT_P(cstring_to_text(fixed.data));
+	PG_RETURN_TEXT_P(cstring_to_text(fixed_options(&link)));
+}
+
+/* ALTER SERVER does not go through the validator, and the offsets would be another topic's. */
+static void
+check_fixed_options(const FlowLink *link)
+{
+	const char *planned = flow_plan_text(link->part.plan, "fixed");
+
+	if (strcmp(planned, fixed_options(link)) != 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("source \"%s\" reads%s, but its server now has%s", link->part.name, planned,
+					   fixed_options(link)),
+				errhint("Change the server back, or pause the pipeline and call "
+						"flow.reset_pipeline()."));
 }
 
 static FlowRecord *
@@ -122,6 +143,8 @@ flow_link_open(FlowLink *link, const FlowPipeline *pipeline, FlowPart part, bool
 		psprintf("%s.%s.%s", get_database_name(MyDatabaseId), pipeline->name, part.name);
 
 	configure(link, link->part.plan, is_source, pipeline->owner);
+	if (is_source)
+		check_fixed_options(link);
 	link->on_delete = (MemoryContextCallback){.func = close_link, .arg = link};
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &link->on_delete);
 }

@@ -242,6 +242,31 @@ scenario 'a topic that is made anew' => sub {
 	ids_are('1 2 3 4 5', 'and is then read from its beginning');
 };
 
+scenario "a change of a server's topic" => sub {
+	new_topic(1);
+	send_ids(0, 1);
+	sql(<<~"SQL");
+		CREATE EXTENSION flow_kafka;
+		CREATE SERVER k FOREIGN DATA WRAPPER flow_kafka OPTIONS (brokers '@{[ $kafka->address ]}', topic '$topic');
+		CREATE TABLE events (id int);
+		SELECT flow.create_pipeline('p'), flow.add_sink('p', 'events', 'events'),
+			   flow.add_source('p', 'events', connector => 'kafka', options => '{"server": "k"}');
+		SELECT flow.start_pipeline('p');
+		$wait
+		SQL
+	new_topic(1);
+	send_ids(0, 2, 3);
+	sql("ALTER SERVER k OPTIONS (SET topic '$topic')");
+	like(error_of($wait), qr/its server now has topic $topic/, 'is an error');
+	sql(<<~'SQL');
+		SELECT flow.pause_pipeline('p');
+		CALL flow.wait('p', 'paused');
+		TRUNCATE events;
+		SELECT flow.reset_pipeline('p', true), flow.start_pipeline('p');
+		SQL
+	ids_are('2 3', 'until a reset');
+};
+
 scenario 'a topic that does not exist' => sub {
 	$topic = 'later';
 	define('id int', '');
