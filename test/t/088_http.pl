@@ -134,6 +134,10 @@ scenario 'passing failures are retried' => sub {
 	sql($wait);
 	is(sql('SELECT count(DISTINCT key), (SELECT count(*) FROM flow.dead_letters) FROM requests'),
 		'1|0', 'with the same key, and never set aside');
+
+	$receiver->answer(headers => { 'Transfer-Encoding' => 'chunked' });
+	add_clicks(1);
+	is(sql("$wait; SELECT sent FROM flow.outboxes"), 2, 'but not a 200 whose body is broken');
 };
 
 scenario 'an endpoint that hangs holds nothing else up' => sub {

@@ -117,7 +117,11 @@ open_lane(const HttpOptions *options, Lane *lane)
 	curl_easy_setopt(request, CURLOPT_WRITEDATA, lane);
 	curl_easy_setopt(request, CURLOPT_PRIVATE, lane);
 	if (options->ca_file != NULL)
+	{
+		/* A build may have a directory of authorities as well as a file. */
 		curl_easy_setopt(request, CURLOPT_CAINFO, options->ca_file);
+		curl_easy_setopt(request, CURLOPT_CAPATH, NULL);
+	}
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
 	/* Or a timeout would wait for a name look-up that hangs. */
 	curl_easy_setopt(request, CURLOPT_QUICK_EXIT, 1L);
@@ -301,7 +305,8 @@ finish_request(FlowEndpoint *endpoint, Lane *lane, CURLcode result)
 	curl_multi_remove_handle(http->multi, lane->request);
 	lane->is_running = false;
 
-	if (result != CURLE_OK)
+	/* A final status counts, even if the rest of the exchange fails. */
+	if (result != CURLE_OK && status < 200)
 		flow_report_trouble(endpoint,
 							psprintf("could not send: %s",
 									 lane->error[0] ? lane->error : curl_easy_strerror(result)),
