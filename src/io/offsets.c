@@ -164,7 +164,8 @@ flow_offsets_take_survey(FlowOffsets *offsets, TimestampTz now)
 	offsets->survey_began = 0;
 	if (count < 0)
 	{
-		offsets->survey_due = now + Min(flow_backoff(++offsets->failures), SURVEY_SPACING);
+		offsets->failures++;
+		offsets->survey_due = now + Min(flow_backoff(offsets->failures), SURVEY_SPACING);
 		return;
 	}
 
