@@ -14,6 +14,8 @@
 #define QUEUED_KB 65536
 #define HAS_QUEUE_BACKOFF (rd_kafka_version() >= 0x02020000)
 
+#define FETCH_RETRY_US (5 * USECS_PER_SEC)
+
 /* Looks up a timestamp or a logical offset in all partitions.  Returns NULL if that failed. */
 static rd_kafka_topic_partition_list_t *
 list_offsets(KafkaClient *client, const rd_kafka_topic_partition_list_t *partitions, int64 time)
@@ -168,6 +170,13 @@ open_consumer(FlowEndpoint *endpoint)
 	kafka_pump_start(client);
 }
 
+/* Flow opens the endpoint again at once, and reads from the stored offsets. */
+static void
+start_over(const char *reason)
+{
+	ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("%s", reason));
+}
+
 void
 kafka_survey(FlowEndpoint *endpoint)
 {
@@ -176,6 +185,9 @@ kafka_survey(FlowEndpoint *endpoint)
 
 	if (kafka->client == NULL)
 		open_consumer(endpoint);
+	if (kafka->fetch_error != NULL &&
+		(endpoint->retry_now || kafka->retry_at <= GetCurrentTimestamp()))
+		start_over(kafka->fetch_error);
 
 	/* Or else when the news comes that the other errand is over. */
 	kafka->is_busy = kafka_errand_is_over(kafka->client, &ignored);
@@ -201,7 +213,7 @@ kafka_surveyed(FlowEndpoint *endpoint, const FlowExtent **extents, int *count)
 	if (!has_succeeded)
 		flow_report_trouble(endpoint, client->failure, client->is_lasting);
 	*extents = client->extents;
-	*count = has_succeeded ? client->nextents : -1;
+	*count = has_succeeded && kafka->fetch_error == NULL ? client->nextents : -1;
 	return true;
 }
 
@@ -268,38 +280,47 @@ headers_as_json(Kafka *kafka, const rd_kafka_message_t *message)
 
 /*
  * After some errors, such as a corrupt batch, librdkafka would go on with the next record.  So each
- * closes the endpoint, which is then read again from the stored offsets.  Its first survey will
- * tell if one of those is out of range.
+ * ends this client's reading.  The next one's first survey will tell if an offset is out of range.
+ * Any other error is likely to come again, so that client is in no hurry.
  */
 static void
-raise_fetch_error(const rd_kafka_message_t *message)
+take_fetch_error(FlowEndpoint *endpoint, const rd_kafka_message_t *message)
 {
-	ereport(ERROR,
-			errcode(message->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET
-						? ERRCODE_T_R_SERIALIZATION_FAILURE
-						: ERRCODE_CONNECTION_FAILURE),
-			errmsg("could not read partition %d from Kafka: %s", message->partition,
-				   rd_kafka_message_errstr(message)));
+	Kafka *kafka = endpoint->state;
+	char *reason = psprintf("could not read partition %d from Kafka: %s", message->partition,
+							rd_kafka_message_errstr(message));
+
+	if (message->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET)
+		start_over(reason);
+	kafka->fetch_error = MemoryContextStrdup(endpoint->context, reason);
+	kafka->retry_at = GetCurrentTimestamp() + FETCH_RETRY_US;
+	endpoint->retry_now = false;
+	flow_report_trouble(endpoint, reason, true);
 }
 
 bool
 kafka_read(FlowEndpoint *endpoint, FlowEnvelope *envelope)
 {
 	Kafka *kafka = endpoint->state;
-	const KafkaRecord *record = kafka_pump_next(kafka->client->pump);
+	const KafkaRecord *record;
 
-	if (record == NULL)
-		return false;
-	*envelope = record->envelope;
+	while (kafka->fetch_error == NULL && (record = kafka_pump_next(kafka->client->pump)) != NULL)
+	{
+		*envelope = record->envelope;
+		if (likely(!envelope->is_gap))
+		{
+			keep_fetching(kafka, envelope->value.size);
+			if (endpoint->wants_headers)
+				envelope->headers = headers_as_json(kafka, record->message);
+			return true;
+		}
 
-	/* The end of a partition may be beyond its last record, as transactions leave markers. */
-	if (envelope->is_gap && record->message->err != RD_KAFKA_RESP_ERR__PARTITION_EOF)
-		raise_fetch_error(record->message);
-	if (envelope->is_gap)
-		return true;
-
-	keep_fetching(kafka, envelope->value.size);
-	if (endpoint->wants_headers)
-		envelope->headers = headers_as_json(kafka, record->message);
-	return true;
+		/* The end of a partition may be beyond its last record, as transactions leave markers. */
+		if (record->message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
+			return true;
+		/* Being refused the group only leaves the tools behind. */
+		if (record->message->err != RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED)
+			take_fetch_error(endpoint, record->message);
+	}
+	return false;
 }

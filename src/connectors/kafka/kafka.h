@@ -76,6 +76,7 @@ typedef struct Kafka
 {
 	KafkaClient *client;
 	bool is_busy; /* with an errand whose result is yet to be taken */
+	TimestampTz retry_at;
 
 	/* A source. */
 	List *partitions; /* NIL for all */
@@ -83,6 +84,7 @@ typedef struct Kafka
 	int nfollowed;
 	int64 taken;
 	StringInfoData headers;
+	char *fetch_error; /* nothing more is read, and it starts over at "retry_at" */
 
 	/* A sink. */
 	bool in_transaction;
@@ -90,7 +92,6 @@ typedef struct Kafka
 	int end;
 	int most; /* in one */
 	int failures;
-	TimestampTz retry_at;
 } Kafka;
 
 /* kafka.c */
