@@ -137,7 +137,7 @@ keep_fetching(Kafka *kafka, int size)
 		kafka_errand_start(kafka->client, wake_fetchers);
 }
 
-static void
+static KafkaClient *
 open_consumer(FlowEndpoint *endpoint)
 {
 	Kafka *kafka = endpoint->state;
@@ -168,6 +168,7 @@ open_consumer(FlowEndpoint *endpoint)
 		rd_kafka_topic_partition_list_add(client->partitions, topic, lfirst_int(cell));
 
 	kafka_pump_start(client);
+	return client;
 }
 
 /* Flow opens the endpoint again at once, and reads from the stored offsets. */
@@ -181,20 +182,19 @@ void
 kafka_survey(FlowEndpoint *endpoint)
 {
 	Kafka *kafka = endpoint->state;
+	KafkaClient *client = kafka->client ? kafka->client : open_consumer(endpoint);
 	bool ignored;
 
-	if (kafka->client == NULL)
-		open_consumer(endpoint);
 	if (kafka->fetch_error != NULL &&
 		(endpoint->retry_now || kafka->retry_at <= GetCurrentTimestamp()))
 		start_over(kafka->fetch_error);
 
 	/* Or else when the news comes that the other errand is over. */
-	kafka->is_busy = kafka_errand_is_over(kafka->client, &ignored);
+	kafka->is_busy = kafka_errand_is_over(client, &ignored);
 	if (kafka->is_busy)
 	{
-		kafka->client->nfollowed = kafka->nfollowed;
-		kafka_errand_start(kafka->client, survey);
+		client->nfollowed = kafka->nfollowed;
+		kafka_errand_start(client, survey);
 	}
 }
 
