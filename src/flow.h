@@ -211,6 +211,7 @@ typedef struct FlowExtent
 	int64 first;
 	int64 start; /* where a new source begins */
 	int64 end;
+	bool has_more; /* beyond that, which cannot be read yet */
 } FlowExtent;
 
 /* One source's or sink's use of a connector. */
@@ -281,7 +282,8 @@ typedef struct FlowConnector
 extern PGDLLEXPORT const char *flow_option(const FlowEndpoint *endpoint, const char *name);
 extern PGDLLEXPORT int flow_option_int(const FlowEndpoint *endpoint, const char *name,
 									   int by_default, int least, int most);
-extern PGDLLEXPORT void flow_refuse_option(const char *name, const char *hint);
+extern PGDLLEXPORT void flow_refuse_option(const char *name, const char *hint)
+	__attribute__((noreturn));
 
 /* The body of the foreign-data wrapper's validator. */
 extern PGDLLEXPORT void flow_validate_options(const FlowConnector *connector, Datum options,

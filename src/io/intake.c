@@ -346,7 +346,7 @@ read_feeds(FlowIntake *intake, FlowEpoch *epoch)
 		AllocSetContextCreate(CurrentMemoryContext, "flow feed", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	int64 room = epoch->max_deliveries;
-	Inlet *last_read = NULL;
+	const FlowFeed *last_read = NULL;
 	bool has_read;
 
 	do
@@ -354,12 +354,12 @@ read_feeds(FlowIntake *intake, FlowEpoch *epoch)
 		has_read = false;
 		for (Inlet *inlet = intake->inlets; inlet < intake->inlets + intake->ninlets; inlet++)
 		{
-			if (room > 0 && may_read_feed(intake, inlet, epoch, inlet == last_read))
+			if (room > 0 && may_read_feed(intake, inlet, epoch, inlet->feed == last_read))
 			{
 				room -= flow_feed_read_chunk(
 					inlet->feed, choose_arrival(intake, inlet, epoch, FLOW_TIME_MAX), room);
 				has_read = true;
-				last_read = inlet;
+				last_read = inlet->feed;
 			}
 			if (inlet->feed != NULL && !inlet->source->status.ended &&
 				flow_feed_needs_mark(inlet->feed))

@@ -104,6 +104,7 @@ take_extent(FlowOffsets *offsets, const FlowExtent *extent, bool is_first_ever)
 	if (offset->position < 0 && offsets->is_finite && !is_first_ever)
 		return;
 	offset->is_listed = true;
+	offset->has_had_rows |= extent->has_more;
 	if (offset->position < 0 || (!offsets->is_finite && offset->end != extent->end))
 	{
 		offset->end = extent->end;

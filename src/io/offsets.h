@@ -20,7 +20,7 @@ typedef struct FlowOffset
 
 	bool is_listed; /* in the last survey */
 	bool is_followed;
-	bool has_had_rows; /* since "watched_from" */
+	bool has_had_rows; /* since "watched_from"; unreadable ones too */
 	int64 goal;		   /* its end at "goal_as_of" */
 } FlowOffset;
 

@@ -23,10 +23,12 @@ my %faults = (
 	'frozen broker' => sub { $kafka->signal('STOP'); await_writes(300); $kafka->signal('CONT') },
 	crash => sub { crash(); restart_writers() },
 	'terminated workers' => sub {
-		sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'flow worker'");
+		sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'flow worker'"
+		);
 	},
 	workers => sub {
-		sql(qq{SELECT flow.configure('$_', '{"workers": @{[ random_between(1, 3) ]}}')}) for qw(out counts);
+		sql(qq{SELECT flow.configure('$_', '{"workers": @{[ random_between(1, 3) ]}}')})
+		  for qw(out counts);
 	});
 
 scenario 'under load' => sub {
@@ -43,7 +45,9 @@ scenario 'under load' => sub {
 	seed();
 	for my $name (map { shuffle 'crash', sort keys %faults } 1 .. $ENV{FLOW_ROUNDS} // 1)
 	{
-		await('SELECT sum(clicks) > ' . sql('SELECT coalesce(sum(clicks), 0) FROM counts') . ' FROM counts');
+		await(  'SELECT sum(clicks) > '
+			  . sql('SELECT coalesce(sum(clicks), 0) FROM counts')
+			  . ' FROM counts');
 		await_writes(random_between(5, 100));
 		note "fault: $name";
 		$faults{$name}->();
@@ -69,10 +73,11 @@ scenario 'a broker that is down' => sub {
 	sql("SELECT flow.start_pipeline('in'), flow.start_pipeline('counts')");
 	add_clicks(100);
 	counts_are_right('another pipeline');
-	eventually("SELECT count(*) FROM flow.errors WHERE error ~ 'Connection refused'", 2,
-		'the source and the sink say so');
+	eventually("SELECT count(*) FROM flow.errors WHERE error ~ 'Connection refused'",
+		2, 'the source and the sink say so');
 	is(sql("SELECT messages FROM flow.sources WHERE source = 'local'"), 100, 'other sources go on');
-	is(error_of("SELECT flow.pause_pipeline('in'); CALL flow.wait('in', 'paused')"), '', 'and it pauses');
+	is(error_of("SELECT flow.pause_pipeline('in'); CALL flow.wait('in', 'paused')"),
+		'', 'and it pauses');
 };
 
 done_testing();

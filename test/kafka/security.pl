@@ -52,7 +52,8 @@ sub comes_back
 scenario 'TLS' => sub {
 	define($kafka->address('tls'), "ca_file '" . $kafka->file('other_ca.crt') . "'");
 	like(error_of($wait), qr/certificate verify failed/, "the broker's certificate is verified");
-	sql("ALTER SERVER k OPTIONS (SET $ca, SET brokers '@{[ $kafka->address('tls') =~ s/[\d.]+/localhost/r ]}')");
+	sql("ALTER SERVER k OPTIONS (SET $ca, SET brokers '@{[ $kafka->address('tls') =~ s/[\d.]+/localhost/r ]}')"
+	);
 	eventually("SELECT count(*) FROM flow.errors WHERE error ~ 'localhost'", 2, 'and its name');
 	sql("ALTER SERVER k OPTIONS (SET brokers '@{[ $kafka->address('tls') ]}')");
 	comes_back('a right one is taken');
@@ -60,7 +61,8 @@ scenario 'TLS' => sub {
 
 scenario 'a client certificate' => sub {
 	define($kafka->address('mtls'),
-		"$ca, cert_file '@{[ $kafka->file('client.crt') ]}', key_file '@{[ $kafka->file('client.key') ]}'");
+		"$ca, cert_file '@{[ $kafka->file('client.crt') ]}', key_file '@{[ $kafka->file('client.key') ]}'"
+	);
 	comes_back('is shown');
 };
 

@@ -21,7 +21,8 @@ sub rows_of
 
 sub add_clicks_everywhere
 {
-	return rows_of("INSERT INTO clicks SELECT i, 'page ' || i % 97 FROM generate_series(1, 20000) i");
+	return rows_of(
+		"INSERT INTO clicks SELECT i, 'page ' || i % 97 FROM generate_series(1, 20000) i");
 }
 
 $kafka->create_topic('clicks', 4);

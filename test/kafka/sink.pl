@@ -30,7 +30,8 @@ sub ids_in
 {
 	my ($topic, $count) = @_;
 
-	return join ' ', map { decode_json($_->{value})->{id} } $kafka->consume($topic, at_least => $count);
+	return join ' ',
+	  map { decode_json($_->{value})->{id} } $kafka->consume($topic, at_least => $count);
 }
 
 scenario 'a row is a record' => sub {
@@ -43,7 +44,8 @@ scenario 'a row is a record' => sub {
 
 	push @{ $ids{ $_->{key} } }, decode_json($_->{value})->{id} for @records;
 	is( join("\n", map { "$_|@{ $ids{$_} }" } sort keys %ids),
-		sql(q{SELECT name, string_agg(id::text, ' ' ORDER BY id) FROM events GROUP BY 1 ORDER BY name COLLATE "C"}),
+		sql(q{SELECT name, string_agg(id::text, ' ' ORDER BY id) FROM events GROUP BY 1 ORDER BY name COLLATE "C"}
+		),
 		'in order for each key');
 	is(keys %{ { map { $_->{headers}{'flow-message-id'} => 1 } @records } }, 200, 'with its id');
 
@@ -60,7 +62,11 @@ scenario 'a raw value, and a key of two columns' => sub {
 	sql("INSERT INTO events VALUES (1, 'a', '\\x00ff'), (2, NULL, NULL), (3, '', ''); $wait");
 	is_deeply(
 		[ map { [ @$_{qw(key value)} ] } $kafka->consume('raw', at_least => 3) ],
-		[ [ '{"id":1,"name":"a"}', "\x00\xFF" ], [ '{"id":2,"name":null}', undef ], [ '{"id":3,"name":""}', '' ] ],
+		[
+			[ '{"id":1,"name":"a"}', "\x00\xFF" ],
+			[ '{"id":2,"name":null}', undef ],
+			[ '{"id":3,"name":""}', '' ]
+		],
 		'NULL is a tombstone');
 };
 
@@ -69,11 +75,14 @@ my $noise = "(SELECT string_agg(md5(i::text), '') FROM generate_series(1, %d) i)
 scenario 'records that are too large' => sub {
 	$kafka->create_topic('small', 1, 'max.message.bytes' => 10_000);
 	define('small', '', ", on_error => 'dead_letter'");
-	sql(sprintf "INSERT INTO events VALUES (1, ''), (2, $noise), (3, ''), (4, $noise), (5, ''); $wait",
+	sql(sprintf
+		  "INSERT INTO events VALUES (1, ''), (2, $noise), (3, ''), (4, $noise), (5, ''); $wait",
 		1000, 40_000);
 	is(ids_in('small', 3), '1 3 5', 'are set aside, for the topic or for the client');
-	is(sql("SELECT string_agg(message ->> 'id', ' ' ORDER BY id) FROM flow.dead_letters WHERE error ~ 'too large'"),
-		'2 4', 'with the reason');
+	is( sql("SELECT string_agg(message ->> 'id', ' ' ORDER BY id) FROM flow.dead_letters WHERE error ~ 'too large'"
+		),
+		'2 4',
+		'with the reason');
 
 	sql(qq{SELECT flow.configure('p', '{"on_error": "retry"}', 'out')});
 	sql(sprintf "INSERT INTO events VALUES (6, ''), (7, $noise), (8, '')", 1000);

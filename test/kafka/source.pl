@@ -40,7 +40,8 @@ sub send_ids
 {
 	my ($partition, @ids) = @_;
 
-	return $kafka->produce($topic, map { { partition => $partition, value => qq({"id": $_}) } } @ids);
+	return $kafka->produce($topic,
+		map { { partition => $partition, value => qq({"id": $_}) } } @ids);
 }
 
 sub ids_are
@@ -48,7 +49,8 @@ sub ids_are
 	my ($expected, $name) = @_;
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	return is(sql("$wait; SELECT string_agg(id::text, ' ' ORDER BY id) FROM events"), $expected, $name);
+	return is(sql("$wait; SELECT string_agg(id::text, ' ' ORDER BY id) FROM events"), $expected,
+		$name);
 }
 
 scenario 'JSON is read as json_populate_record() reads it' => sub {
@@ -71,8 +73,7 @@ scenario 'JSON is read as json_populate_record() reads it' => sub {
 	same_rows(
 		'SELECT e::text FROM events e',
 		'SELECT json_populate_record(NULL::events, j::json)::text FROM unnest(ARRAY['
-		  . join(',', map { "\$j\$$_\$j\$" } @values, '{"id": 7}')
-		  . ']) j',
+		  . join(',', map { "\$j\$$_\$j\$" } @values, '{"id": 7}') . ']) j',
 		'less tombstones and a byte order mark');
 
 	sql('ALTER TABLE events DROP place, ADD more int');
@@ -85,11 +86,16 @@ scenario 'the parts of a record' => sub {
 	$kafka->produce(
 		$topic,
 		{ partition => 1, key => 'k', value => "\x00\xFF", timestamp => 1e12 + 1 },
-		{ partition => 1, key => '', timestamp => 1e12, headers => { a => 'b"', c => "\xFF", d => undef } },
+		{
+			partition => 1,
+			key => '',
+			timestamp => 1e12,
+			headers => { a => 'b"', c => "\xFF", d => undef }
+		},
 		{ partition => 1, value => '', timestamp => 1e12 });
 	define('key text, value bytea, headers jsonb, partition int, "offset" bigint, at timestamptz',
 		'"format": "raw", "columns": {"timestamp": "at"}');
-	is( sql(qq{$wait; SELECT e FROM events e ORDER BY "offset"}), <<~'ROWS' =~ s/\n$//r, 'are raw');
+	is(sql(qq{$wait; SELECT e FROM events e ORDER BY "offset"}), <<~'ROWS' =~ s/\n$//r, 'are raw');
 		(k,"\\x00ff",{},1,0,"2001-09-09 01:46:40.001+00")
 		("",,"{""a"": ""b\\"""", ""c"": ""\\\\xff"", ""d"": null}",1,1,"2001-09-09 01:46:40+00")
 		(,"\\x",{},1,2,"2001-09-09 01:46:40+00")
@@ -105,12 +111,16 @@ scenario 'tombstones beside JSON' => sub {
 
 scenario 'a column that gets a part' => sub {
 	new_topic(1);
-	$kafka->produce($topic, map { { key => 1, value => $_ } } '{"id": "x", "n": 1}', '{"id": "x", "n": 2, "a": []}', '{}');
+	$kafka->produce(
+		$topic,
+		map { { key => 1, value => $_ } } '{"id": "x", "n": 1}',
+		'{"id": "x", "n": 2, "a": []}', '{}');
 	sql('CREATE DOMAIN required AS int NOT NULL');
 	define('gone int, id required, n int', '"columns": {"key": "id"}');
 	sql("$wait; ALTER TABLE events DROP gone");
 	$kafka->produce($topic, { key => 2, value => '{"n": 3, "a": {}}' });
-	is(sql("$wait; TABLE events"), "1|1\n1|2\n1|\n2|3", 'takes no field, whatever else the value has');
+	is(sql("$wait; TABLE events"),
+		"1|1\n1|2\n1|\n2|3", 'takes no field, whatever else the value has');
 };
 
 scenario 'only committed records are read' => sub {
@@ -134,7 +144,10 @@ scenario 'only committed records are read' => sub {
 	is($kafka->group_offsets('tools', $topic)->{0}, 6, 'which the consumer group is told');
 };
 
-for my $case ([ 'earliest', '1 2 3 4' ], [ 'latest', '4' ], [ '2030-01-01Z', '4' ],
+for my $case (
+	[ 'earliest', '1 2 3 4' ],
+	[ 'latest', '4' ],
+	[ '2030-01-01Z', '4' ],
 	[ '2001-09-09 01:46:40.0015Z', '2 3 4' ])
 {
 	scenario "a start at $case->[0]" => sub {
@@ -157,7 +170,8 @@ scenario 'partitions' => sub {
 
 	my $redefine = "SELECT flow.add_source('p', 'events', connector => 'kafka', options =>"
 	  . " flow.get_spec('p') #> '{sources, events, options}' || ";
-	like(error_of(qq{$redefine '{"topic": "other"}')}), qr/has been read/, 'but the topic is fixed');
+	like(error_of(qq{$redefine '{"topic": "other"}')}), qr/has been read/,
+		'but the topic is fixed');
 	sql(qq{$redefine '{"partitions": [3]}')});
 	like(error_of($wait), qr/lacks one of those in option "partitions"/, 'and they must exist');
 	sql(qq{$redefine '{"partitions": null, "start": "latest"}')});
@@ -192,23 +206,28 @@ scenario 'a record that cannot be read' => sub {
 	$kafka->produce($topic, '{"id": 1}', '{"id": 5000000000}', '{"id": 3}');
 	define('id int', '');
 	like(error_of($wait), qr/offset 1 of partition 0: .*out of range/, 'stops the source');
-	is(sql('SELECT computation, message FROM flow.errors'), 'events|{"id": 5000000000}', 'and is shown');
+	is( sql('SELECT computation, message FROM flow.errors'),
+		'events|{"id": 5000000000}',
+		'and is shown');
 	eventually('SELECT id FROM events', 1, 'after those before it');
 	sql("SELECT flow.skip_message('p', 'events')");
 	ids_are('1 3', 'until it is skipped');
 
 	sql(qq{SELECT flow.configure('p', '{"on_error": "dead_letter"}', 'events')});
-	$kafka->produce($topic, "\xFF", '[1]', '', '{"id": 4}', '{"id": 1} x', '{"id"', '{"id": "\\u0000"}');
+	$kafka->produce($topic, "\xFF", '[1]', '', '{"id": 4}', '{"id": 1} x', '{"id"',
+		'{"id": "\\u0000"}');
 	ids_are('1 3 4', 'or set aside');
 	is( sql("SELECT string_agg(message #>> '{}', ' ' ORDER BY id) FROM flow.dead_letters"),
 		'{"id": 5000000000} \\xff [1]  {"id": 1} x {"id" {"id": "\\u0000"}',
 		'with its value');
 
-	sql("SELECT flow.stop_pipeline('p'); CALL flow.wait('p', 'stopped'); ALTER TABLE events ALTER id TYPE bigint");
+	sql("SELECT flow.stop_pipeline('p'); CALL flow.wait('p', 'stopped'); ALTER TABLE events ALTER id TYPE bigint"
+	);
 	is(sql("SELECT flow.redrive('p', 'events')"), 7, 'a redrive');
 	sql("SELECT flow.start_pipeline('p')");
 	ids_are('1 3 4 5000000000', 'reads it again');
-	is(sql('SELECT count(*), bool_or(redriving) FROM flow.dead_letters'), '6|f', 'and keeps what still fails');
+	is(sql('SELECT count(*), bool_or(redriving) FROM flow.dead_letters'),
+		'6|f', 'and keeps what still fails');
 };
 
 scenario 'records that the broker has dropped' => sub {
@@ -219,7 +238,8 @@ scenario 'records that the broker has dropped' => sub {
 	send_ids(0, 2 .. 4);
 	$kafka->delete_records($topic, 0, 3);
 	sql("SELECT flow.start_pipeline('p')");
-	like(error_of($wait), qr/partition 0 no longer has offset 1: it now begins at 3/, 'are an error');
+	like(error_of($wait), qr/partition 0 no longer has offset 1: it now begins at 3/,
+		'are an error');
 	sql("SELECT flow.skip_message('p', 'events')");
 	ids_are('1 4', 'until the user gives them up');
 	is(sql('SELECT message_id, is_final FROM flow.dead_letters'), '0/1|t', 'which is recorded');
@@ -237,7 +257,8 @@ scenario 'a topic that is made anew' => sub {
 	like(error_of("SELECT flow.start_pipeline('p'); $wait"), qr/made anew/, 'is an error');
 	sql($pause);
 	send_ids(0, 3 .. 5);
-	like(error_of("SELECT flow.start_pipeline('p'); $wait"), qr/made anew/, 'also once it has grown');
+	like(error_of("SELECT flow.start_pipeline('p'); $wait"),
+		qr/made anew/, 'also once it has grown');
 	sql("SELECT flow.skip_message('p', 'events')");
 	ids_are('1 2 3 4 5', 'and is then read from its beginning');
 };
@@ -298,7 +319,8 @@ sub define_hours
 		SQL
 }
 
-my $hours = "SELECT string_agg(n::text, ' ' ORDER BY window_start), (SELECT count(*) FROM flow.dead_letters) FROM hours";
+my $hours =
+  "SELECT string_agg(n::text, ' ' ORDER BY window_start), (SELECT count(*) FROM flow.dead_letters) FROM hours";
 
 scenario 'the watermark follows the slowest partition' => sub {
 	new_topic(2);
@@ -311,7 +333,8 @@ scenario 'the watermark follows the slowest partition' => sub {
 
 	sql("SELECT flow.pause_pipeline('p'); CALL flow.wait('p', 'paused')");
 	send_minutes(1, 130 .. 239);
-	sql("SELECT flow.advance_watermark('p', 'events', to_timestamp(240 * 60)), flow.start_pipeline('p')");
+	sql("SELECT flow.advance_watermark('p', 'events', to_timestamp(240 * 60)), flow.start_pipeline('p')"
+	);
 	is(sql("$wait; $hours"), '120 120 120 120|0', 'a declared watermark comes after the records');
 };
 
@@ -324,10 +347,25 @@ scenario 'a silent partition follows the others' => sub {
 	is(sql("SELECT watermark < to_timestamp(180 * 60) FROM flow.sources"), 't', 'and no further');
 };
 
+scenario 'a partition with an open transaction is not silent' => sub {
+	my $newest = 'SELECT extract(epoch FROM newest_event_time) FROM flow.offsets WHERE partition =';
+	my $transaction = $kafka->begin;
+
+	new_topic(3);
+	$kafka->produce_in($transaction, $topic, { partition => 0, value => '{"minute": 1}' });
+	define_hours(", idle_timeout => '300 ms'");
+	sql($wait);
+	send_minutes(1, 100);
+	await("SELECT ($newest 2) = 100 * 60");
+	is(sql("SELECT ($newest 0) > 0 IS TRUE"), 'f', 'while an empty one follows the others');
+	$kafka->abort($transaction);
+};
+
 scenario 'an idle source writes nothing' => sub {
 	new_topic(1);
 	send_ids(0, 1);
-	define('id int', '', ", event_time => 'to_timestamp(id)', out_of_orderness => '0', idle_timeout => '100 ms'");
+	define('id int', '',
+		", event_time => 'to_timestamp(id)', out_of_orderness => '0', idle_timeout => '100 ms'");
 	sql($wait);
 
 	my $next_xid = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';

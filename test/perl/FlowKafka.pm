@@ -190,7 +190,10 @@ sub delete_records
 {
 	my ($self, $topic, $partition, $before) = @_;
 
-	return $self->_ask('delete_records', topic => $topic, partition => $partition,
+	return $self->_ask(
+		'delete_records',
+		topic => $topic,
+		partition => $partition,
 		before => $before);
 }
 

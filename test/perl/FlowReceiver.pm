@@ -26,7 +26,10 @@ sub new
 		system_or_bail(
 			qw(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2),
 			qw(-subj /CN=receiver -addext subjectAltName=IP:127.0.0.1),
-			'-out', "$dir/crt", '-keyout', "$dir/key");
+			'-out',
+			"$dir/crt",
+			'-keyout',
+			"$dir/key");
 	}
 	$self->answer;
 	$self->start;

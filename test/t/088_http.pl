@@ -10,7 +10,8 @@ use Test::More;
 
 my $node = start_node('http');
 my $wait = "CALL flow.wait('counts')";
-my $accepted = "SELECT * FROM requests, jsonb_populate_record(NULL::copy, body) c WHERE status = 200";
+my $accepted =
+  "SELECT * FROM requests, jsonb_populate_record(NULL::copy, body) c WHERE status = 200";
 
 sub define
 {
@@ -92,7 +93,7 @@ scenario 'batches' => sub {
 
 	$receiver->answer;
 	sql("SELECT flow.redrive('counts'); $wait");
-	is( sql(<<~'SQL'), '{422,200}|1|0', 'a redrive sends it again, under the same key');
+	is(sql(<<~'SQL'), '{422,200}|1|0', 'a redrive sends it again, under the same key');
 		SELECT array_agg(status ORDER BY place), count(DISTINCT key), (SELECT count(*) FROM flow.dead_letters)
 		FROM requests WHERE body @> '[{"id": 77}]' AND jsonb_array_length(body) = 1
 		SQL
@@ -147,13 +148,15 @@ scenario 'an endpoint that hangs holds nothing else up' => sub {
 	define($receiver, '"key": "user_id", "timeout": "10 min"');
 	define_sessions();
 	sql("SELECT flow.start_pipeline('sessions')");
-	sql("INSERT INTO clicks (user_id, at) SELECT i % 10, '2020-01-01' FROM generate_series(1, 99) i");
+	sql("INSERT INTO clicks (user_id, at) SELECT i % 10, '2020-01-01' FROM generate_series(1, 99) i"
+	);
 	await('SELECT count(*) > 0 FROM requests');
 	sessions_are_right('another pipeline of the same workers');
 	eventually(<<~'SQL', 0, 'no transaction is open');
 		SELECT count(xact_start) FROM pg_stat_activity WHERE backend_type = 'flow worker'
 		SQL
-	eventually("SELECT backlog FROM flow.pipelines WHERE pipeline = 'counts'", 99, 'the backlog shows');
+	eventually("SELECT backlog FROM flow.pipelines WHERE pipeline = 'counts'",
+		99, 'the backlog shows');
 	sql("SELECT flow.pause_pipeline('counts'); CALL flow.wait('counts', 'paused')");
 	like(
 		error_of("SELECT flow.add_sink('counts', 'copies', 'copies', name => 'hook')"),
@@ -175,7 +178,8 @@ scenario 'an endpoint that hangs holds nothing else up' => sub {
 scenario 'a full outbox stops its writer' => sub {
 	my $receiver = FlowReceiver->new;
 
-	sql("ALTER DATABASE $ENV{PGDATABASE} SET flow.$_") for 'max_backlog = 100', 'max_rows_per_epoch = 50';
+	sql("ALTER DATABASE $ENV{PGDATABASE} SET flow.$_")
+	  for 'max_backlog = 100', 'max_rows_per_epoch = 50';
 	$receiver->kill9;
 	define($receiver, '"batch": 100');
 	add_clicks(5000);
@@ -219,13 +223,15 @@ scenario 'only a role that was granted a server may use it' => sub {
 		'a change to the server takes effect, and the secrets are sent');
 	await("SELECT error ~ 'status 403' FROM flow.errors");
 	unlike(
-		sql("SELECT flow.get_spec('counts'), flow.explain('counts'); TABLE flow.errors; TABLE flow.part")
+		sql("SELECT flow.get_spec('counts'), flow.explain('counts'); TABLE flow.errors; TABLE flow.part"
+		  )
 		  . slurp_file($node->logfile, $log_start),
 		qr/s3cret/,
 		'but shown nowhere');
 
 	sql('REVOKE USAGE ON FOREIGN SERVER hook FROM alice');
-	eventually("SELECT count(*) FROM flow.errors WHERE error ~ 'permission denied for foreign server'",
+	eventually(
+		"SELECT count(*) FROM flow.errors WHERE error ~ 'permission denied for foreign server'",
 		1, 'a revoke stops the sink');
 	$receiver->answer;
 	sql('GRANT USAGE ON FOREIGN SERVER hook TO alice');
@@ -248,7 +254,7 @@ scenario 'the receiver and the server are killed under load' => sub {
 	}
 	counts_are_right('after four of each');
 	is_in_order('each row has come, in order');
-	is( sql(<<~'SQL'), 0, 'a row that came twice came with the same key');
+	is(sql(<<~'SQL'), 0, 'a row that came twice came with the same key');
 		SELECT count(*) FROM (SELECT FROM requests, jsonb_array_elements(body) e
 							  GROUP BY e -> 'id' HAVING count(DISTINCT key) > 1) r
 		SQL

@@ -63,7 +63,7 @@ my $counts = "CALL flow.wait('p'); SELECT string_agg(word || n, ' ' ORDER BY wor
 scenario 'an epoch is the transaction' => sub {
 	define();
 	like(sql("SELECT flow.explain('p')"), qr/Waits for a companion/, 'that explain says it lacks');
-	is( sql(<<~"SQL"), <<~'ROWS' =~ s/\n$//r, 'its batch has items, keys and states');
+	is(sql(<<~"SQL"), <<~'ROWS' =~ s/\n$//r, 'its batch has items, keys and states');
 		$attach CALL flow.await_work(); BEGIN;
 		SELECT streams, keys, states, layout -> 'key' -> 0 ->> 'type' FROM flow.fetch();
 		SELECT flow.fetch_messages('words', 'tags', NULL::text), flow.fetch_keys(1, NULL::text),
@@ -74,7 +74,10 @@ scenario 'an epoch is the transaction' => sub {
 		{1,1,1}|{1,2,1}|{f,f}|text
 		{"{a}","{a}","{a}"}|{to,be}|{0,0}|{words:0,words:1,words:2}|{t,t,t}|{NULL,NULL,NULL}
 		ROWS
-	like(error_of("$attach $fetch COMMIT"), qr/fetched and not applied/, 'it cannot commit half done');
+	like(
+		error_of("$attach $fetch COMMIT"),
+		qr/fetched and not applied/,
+		'it cannot commit half done');
 
 	sql(<<~"SQL");
 		DELETE FROM flow.attempt;
@@ -96,27 +99,30 @@ scenario 'what breaks the protocol is refused' => sub {
 		'CALL flow.await_work()' => qr/not a companion's/,
 		"$attach BEGIN; CALL flow.await_work()" => qr/cannot run inside a transaction/,
 		"$attach SELECT flow.apply()" => qr/no batch has been fetched/,
-		"$attach CALL flow.await_work(); BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT flow.fetch()" =>
-		  qr/READ COMMITTED/,
+		"$attach CALL flow.await_work(); BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT flow.fetch()"
+		  => qr/READ COMMITTED/,
 		"$attach $fetch SAVEPOINT s; SELECT flow.apply()" => qr/in a savepoint/,
 		"$attach $fetch $attach" => qr/must end first/,
-		"$attach $fetch SET ROLE pg_monitor; SELECT flow.fetch_keys(1, NULL::text)" => qr/must be owner/,
+		"$attach $fetch SET ROLE pg_monitor; SELECT flow.fetch_keys(1, NULL::text)" =>
+		  qr/must be owner/,
 		"$attach $fetch TABLE counts" => qr/cannot use its own state table/,
 		"$attach $fetch ALTER TABLE counts ADD more int" => qr/cannot alter or drop/,
 		"$attach $fetch SELECT flow.fetch_keys(2, NULL::text)" => qr/no column 2/,
 		"$attach $fetch SELECT flow.fetch_states('m', NULL::text)" => qr/"m"/,
 		"$attach $fetch SELECT flow.fetch_items('size', NULL::text)" => qr/no fact "size"/,
 		"$attach $fetch SELECT flow.apply(changed => '{3}')" => qr/not a number from 1 to 2/,
-		"$attach $fetch SELECT flow.apply_state('n', '{1}'::int[]), flow.apply()" => qr/1 elements, not 0/,
+		"$attach $fetch SELECT flow.apply_state('n', '{1}'::int[]), flow.apply()" =>
+		  qr/1 elements, not 0/,
 		"$attach $fetch SELECT flow.apply(outputs => '{1}')" => qr/element 1 of "parents"/,
 		"$attach $fetch SELECT flow.apply(deferred => '{1}')" => qr/and not its first/,
-		"$attach $fetch SELECT flow.apply(deferred => '{3}', outputs => '{1}', parents => '{3}')" =>
-		  qr/is deferred or has failed/,
+		"$attach $fetch SELECT flow.apply(deferred => '{3}', outputs => '{1}', parents => '{3}')"
+		  => qr/is deferred or has failed/,
 		"$attach $fetch SELECT flow.apply(timer_items => '{1}', timer_actions => '{add}')" =>
 		  qr/with a time/,
-		"SELECT flow.add_computation('p', 'c', '{words}', on_message => 'lower', companion => true)" =>
-		  qr/has a companion, and handler/,
-		"BEGIN; SELECT flow.pause_pipeline('p'), flow.run_pipeline('p')" => qr/runs only in a companion/);
+		"SELECT flow.add_computation('p', 'c', '{words}', on_message => 'lower', companion => true)"
+		  => qr/has a companion, and handler/,
+		"BEGIN; SELECT flow.pause_pipeline('p'), flow.run_pipeline('p')" =>
+		  qr/runs only in a companion/);
 
 	define(", on_error => 'dead_letter'");
 	for my $statement (sort keys %errors)
@@ -144,7 +150,9 @@ scenario 'a failure is retried, and can be skipped' => sub {
 	define();
 	sql("INSERT INTO words VALUES ('or'), ('bad'), ('not')");
 	count_until('EXISTS (SELECT FROM flow.errors WHERE attempts > 1)');
-	is(sql("SELECT error, message ->> 'word' FROM flow.errors"), 'a bad word|bad', 'it is narrowed down');
+	is( sql("SELECT error, message ->> 'word' FROM flow.errors"),
+		'a bad word|bad',
+		'it is narrowed down');
 	is(sql('SELECT sum(n) FROM counts'), 4, 'after all before it');
 	sql("SELECT flow.skip_message('p', 'count')");
 	spawn(count_words());
@@ -153,10 +161,15 @@ scenario 'a failure is retried, and can be skipped' => sub {
 
 scenario 'an error that only the server finds is set aside' => sub {
 	define(", on_error => 'dead_letter'");
-	sql("INSERT INTO words SELECT 'or' FROM generate_series(1, 100); INSERT INTO words VALUES ('not')");
+	sql("INSERT INTO words SELECT 'or' FROM generate_series(1, 100); INSERT INTO words VALUES ('not')"
+	);
 	count_until("EXISTS (SELECT FROM counts WHERE word = 'not')");
-	is(sql("SELECT string_agg(word || n, ' ' ORDER BY word) FROM counts"), 'be1 not1 or99 to2', 'alone');
-	like(sql('SELECT error FROM flow.dead_letters'), qr/^new row .* check constraint/, 'with its error');
+	is(sql("SELECT string_agg(word || n, ' ' ORDER BY word) FROM counts"),
+		'be1 not1 or99 to2', 'alone');
+	like(
+		sql('SELECT error FROM flow.dead_letters'),
+		qr/^new row .* check constraint/,
+		'with its error');
 
 	sql("ALTER TABLE counts DROP CONSTRAINT counts_n_check; SELECT flow.redrive('p')");
 	spawn(count_words());
@@ -167,13 +180,15 @@ scenario 'a message that kills its companions parks the partition' => sub {
 	define();
 	sql("INSERT INTO words VALUES ('fatal'), ('or')");
 
-	my $client = count_words("PERFORM pg_terminate_backend(pg_backend_pid()) WHERE 'fatal' = ANY (words);");
+	my $client =
+	  count_words("PERFORM pg_terminate_backend(pg_backend_pid()) WHERE 'fatal' = ANY (words);");
 	my $deaths = 0;
 
 	$deaths++ while $deaths < 10 && finish(spawn($client)) =~ /terminating connection/;
 	cmp_ok($deaths, '<', 10, 'after a few');
 	count_until('EXISTS (SELECT FROM flow.errors)');
-	like(sql("SELECT message ->> 'word', error FROM flow.errors"), qr/^fatal\|parked/, 'at that message');
+	like(sql("SELECT message ->> 'word', error FROM flow.errors"),
+		qr/^fatal\|parked/, 'at that message');
 };
 
 scenario 'partitions go to the connections that answer' => sub {
@@ -184,7 +199,8 @@ scenario 'partitions go to the connections that answer' => sub {
 	spawn(count_words()) for 1 .. 2;
 	eventually($pids, 2, 'evenly');
 
-	for my $hang ('CALL flow.await_work()', "$fetch SELECT pg_sleep(1000) FROM generate_series(1, 1)", $fetch)
+	for my $hang ('CALL flow.await_work()',
+		"$fetch SELECT pg_sleep(1000) FROM generate_series(1, 1)", $fetch)
 	{
 		my $session = open_session("SELECT flow.attach('p', 'count')");
 		my $pid = $session->query_safe('SELECT pg_backend_pid()');
@@ -194,7 +210,10 @@ scenario 'partitions go to the connections that answer' => sub {
 		await("SELECT count(*) = 0 FROM pg_stat_activity WHERE pid = $pid");
 	}
 	sql("CALL flow.wait('p')");
-	same_rows('TABLE counts', 'SELECT word, count(*) FROM words GROUP BY 1', 'those that hang are closed');
+	same_rows(
+		'TABLE counts',
+		'SELECT word, count(*) FROM words GROUP BY 1',
+		'those that hang are closed');
 	eventually(<<~'SQL', '2|0', 'those that wait hold no snapshot');
 		SELECT count(*), count(backend_xmin) FROM pg_stat_activity WHERE pid IN (SELECT pid FROM flow.partitions)
 		SQL
@@ -279,7 +298,8 @@ scenario 'each key sees what a handler in the server would' => sub {
 			   flow.add_source('p', 'events', from_table => 'events', event_time => 'at', out_of_orderness => '3 s');
 		SQL
 
-	my %variants = (plain => '', ordered => ', in_order => true', expiring => ", state_ttl => '9 s'");
+	my %variants =
+	  (plain => '', ordered => ', in_order => true', expiring => ", state_ttl => '9 s'");
 	for my $name (sort keys %variants)
 	{
 		for my $side ([ $name, 'companion => true' ],

@@ -79,6 +79,13 @@ measure(KafkaClient *client, const rd_kafka_topic_partition_list_t *partitions)
 	for (FlowExtent *extent = client->extents; extent < client->extents + client->nextents;
 		 extent++)
 	{
+		int64_t low;
+		int64_t high = -1;
+
+		/* As of the last fetch, and with open transactions. */
+		rd_kafka_get_watermark_offsets(client->handle, rd_kafka_topic_name(client->topic),
+									   extent->partition, &low, &high);
+		extent->has_more = high > extent->end;
 		if (client->start == RD_KAFKA_OFFSET_BEGINNING)
 			extent->start = extent->first;
 		else if (client->start < 0 || extent->start < 0 || extent->start > extent->end)
