@@ -1,6 +1,6 @@
 TOP := $(dir $(firstword $(MAKEFILE_LIST)))
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(TOP)flow.control)
-TASKS = check check-kafka check-sdks model chaos soak check-versions check-upgrade check-packages \
+TASKS = check check-all check-kafka check-sdks model chaos soak check-versions check-upgrade check-packages \
 	check-prometheus check-sanitizers check-assertions check-valgrind accept demo bench lint format dist
 
 # The tasks install PostgreSQL where it is missing, so they do without PGXS.
@@ -14,6 +14,10 @@ $(foreach name,CSV KEY TIME DELIMITER,$(eval override export $(name) := $$(value
 
 check:
 	@$(TOP)test/check.sh $(TESTS)
+
+check-all:
+	@cd $(TOP) && FLOW_THOROUGH=1 test/check.sh \
+		$(or $(TESTS),sql/*.sql test/pgtap/*.sql test/t/*.pl test/kafka/*.pl test/sdk/*.pl)
 
 check-kafka:
 	@cd $(TOP) && test/check.sh $(or $(TESTS),test/kafka/*.pl)

@@ -4,6 +4,7 @@
 # Leaves pg_regress's output and all logs in results/; "make accept" copies the output to expected/.
 # Tests on real data read it from FLOW_DATA (default ../shared/data), if that exists.
 # FLOW_UNDER is one of: sanitizers, assertions, discarded-caches, valgrind.
+# FLOW_INSTALL_ONLY stops it, and lint.sh, when the system's packages are installed.
 # FLOW_POSTGRES is a major version to test on.  Unless it is the machine's, it comes from conda-forge.
 
 # shellcheck source=test/lib/sandbox.sh
@@ -71,6 +72,7 @@ install_packages() {
 		"need_$sdk"
 	done
 	install_missing
+	[[ -z ${FLOW_INSTALL_ONLY:-} ]] || exit 0
 	[[ ${tap[*]} != *test/kafka/* ]] || install_kafka
 	for sdk in "${sdks[@]}"; do "install_$sdk"; done
 	if [[ ${tap[*]} == */prometheus.pl* ]]; then

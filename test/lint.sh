@@ -112,5 +112,5 @@ else
 	need_connectors
 	find_postgres
 	install_missing
-	lint
+	[[ -n ${FLOW_INSTALL_ONLY:-} ]] || lint
 fi

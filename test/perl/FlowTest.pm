@@ -17,7 +17,7 @@ use Test::More;
 use Time::HiRes qw(usleep);
 
 our @EXPORT = qw(
-  has_cron start_node use_node scenario seed random_between
+  has_cron is_thorough start_node use_node scenario seed random_between
   sql error_of await eventually same_rows open_session spawn finish
   start_writers await_writes stop_writers crash
   define_counts define_sessions end_handler_with add_clicks counts_are_right sessions_are_right
@@ -32,6 +32,12 @@ sub has_cron
 	my ($share) = run_command([qw(pg_config --sharedir)]);
 
 	return -e "$share/extension/pg_cron.control";
+}
+
+# "make check-all" runs the cases that take too long for "make check".
+sub is_thorough
+{
+	return $ENV{FLOW_THOROUGH};
 }
 
 # A running node with flow preloaded, and the extension not yet created.

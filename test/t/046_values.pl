@@ -207,9 +207,11 @@ scenario 'every built-in type, and arrays, enums, domains, composites and ranges
 		6);
 };
 
-scenario 'values of 100 MB' => sub {
+my $megabytes = is_thorough() ? 100 : 10;
+
+scenario "values of $megabytes MB" => sub {
 	goes_through('big text',
-		"CASE WHEN i > 1 THEN repeat(md5(i::text), 100 * 1024 * 1024 / 32) END", 2);
+		"CASE WHEN i > 1 THEN repeat(md5(i::text), $megabytes * 1024 * 1024 / 32) END", 2);
 };
 
 scenario '1,600 columns' => sub {

@@ -175,9 +175,12 @@ my %refusals = (
 	  . trigger(
 		'BEFORE', 'NEW.v <> 1 AND EXISTS (SELECT FROM results WHERE (k, v) = (NEW.k, NEW.v))'));
 
+my @refusals = sort keys %refusals;
+
 for my $pipeline (sort keys %pipelines)
 {
-	for my $refusal (sort keys %refusals)
+	push @refusals, shift @refusals;
+	for my $refusal (is_thorough() ? @refusals : $refusals[0])
 	{
 		scenario "$pipeline: $refusal" => sub {
 			sql("$fixture $refusals{$refusal}; $pipelines{$pipeline}");

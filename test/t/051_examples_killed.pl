@@ -83,7 +83,7 @@ sub crash_server
 
 for my $example (map { m{examples/(\w+)/} } glob 'examples/*/check.sql')
 {
-	for my $workers (1, 4)
+	for my $workers (is_thorough() ? (1, 4) : 4)
 	{
 		scenario "$example, workers: $workers" =>
 		  sub { terminate_workers($example, qq("workers": $workers)) };
@@ -93,7 +93,8 @@ for my $example (map { m{examples/(\w+)/} } glob 'examples/*/check.sql')
 scenario 'wait_click_join with the least cache' =>
   sub { terminate_workers('wait_click_join', '"workers": 4, "cache_size": "64kB"') };
 
-for my $example (qw(word_count retryable_async_request url_downloader batch_compaction))
+for my $example ('url_downloader',
+	is_thorough() ? qw(word_count retryable_async_request batch_compaction) : ())
 {
 	scenario "$example, kill -9" => sub { crash_server($example, '"workers": 4') };
 }

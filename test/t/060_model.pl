@@ -14,7 +14,7 @@ use Runner;
 use Test::More;
 
 my @seeds = map { /^(\d+)(?:-(\d+))?$/ ? ($1 .. $2 // $1) : die "not a seed or a range: $_\n" }
-  split /,/, $ENV{FLOW_MODEL_SEEDS} // '1-100';
+  split /,/, $ENV{FLOW_MODEL_SEEDS} // (is_thorough() ? '1-100' : '1-40');
 my $failures = 0;
 
 start_node('model', "jit = off\n");

@@ -8,6 +8,8 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 use Time::HiRes qw(time);
 
+plan skip_all => 'it is for "make check-all"' if !is_thorough();
+
 my $node = start_node('large_graphs');
 my $timeout = "$PostgreSQL::Test::Utils::timeout_default s";
 
