@@ -8,7 +8,7 @@ use FlowTest;
 use JSON::PP;
 use Test::More;
 
-my $kafka = FlowKafka->new;
+my $kafka = FlowKafka->new(settings => { 'auto.create.topics.enable' => 'true' });
 my $node = start_node('sink');
 my $wait = "CALL flow.wait('p')";
 

@@ -158,6 +158,7 @@ open_consumer(FlowEndpoint *endpoint)
 	kafka_set(conf, "group.id", group && group[0] ? group : psprintf("flow.%s", endpoint->name));
 	kafka_set(conf, "isolation.level", "read_committed");
 	kafka_set(conf, "auto.offset.reset", "error");
+	kafka_set(conf, "check.crcs", "true");
 	kafka_set(conf, "enable.partition.eof", "true");
 	kafka_set(conf, "enable.auto.offset.store", "false");
 	kafka_set(conf, "auto.commit.interval.ms", "1000");

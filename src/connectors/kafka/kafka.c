@@ -71,6 +71,7 @@ kafka_conf(const FlowEndpoint *endpoint)
 	kafka_set(conf, "sasl.mechanism", "PLAIN");
 	kafka_set(conf, "ssl.endpoint.identification.algorithm", "https");
 	kafka_set(conf, "client.id", "flow");
+	kafka_set(conf, "allow.auto.create.topics", "false");
 	kafka_set(conf, "socket.keepalive.enable", "true");
 	kafka_set(conf, "socket.nagle.disable", "true");
 	kafka_set(conf, "reconnect.backoff.max.ms", "2000");
