@@ -120,10 +120,12 @@ CONNECTORS := $(shell pkg-config --atleast-version=1.9 rdkafka 2>/dev/null && ec
 all install uninstall clean: %: %-connectors
 install-connectors: all-connectors
 
+# pg_buildext gives VPATH and srcdir on the command line, from where they would be passed down.
 %-connectors:
 	@set -e; for directory in $(CONNECTORS:%=src/connectors/%); do \
 		mkdir -p $$directory; \
-		$(MAKE) -C $$directory $(if $(VPATH),-f $(abspath $(TOP))/$$directory/Makefile) $*; \
+		source=$(abspath $(TOP))/$$directory; \
+		$(MAKE) -C $$directory $(if $(VPATH),-f $$source/Makefile VPATH=$$source srcdir=$$source) $*; \
 	done
 
 endif
