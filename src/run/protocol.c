@@ -48,6 +48,7 @@ static bool is_inside = false;
 
 /* It covers a statement that is stuck, as on a client that does not read. */
 static TimeoutId hang_timeout = MAX_TIMEOUTS;
+static TimestampTz hang_deadline;
 
 static void
 end_connection(void)
@@ -59,8 +60,18 @@ end_connection(void)
 static void
 restart_hang_timeout(void)
 {
+	hang_deadline = flow_after_ms(flow_attachment.timeout_ms);
 	if (flow_attachment.timeout_ms > 0)
-		enable_timeout_after(hang_timeout, flow_attachment.timeout_ms);
+		enable_timeout_at(hang_timeout, hang_deadline);
+}
+
+/* An error that reaches the client cancels all timeouts, and the epoch outlasts one in a savepoint. */
+static void
+resume_hang_timeout(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	if (turn != NULL && (phase == PHASE_RUNNING || phase == PHASE_OVER) && !is_inside &&
+		flow_attachment.timeout_ms > 0 && !get_timeout_active(hang_timeout))
+		enable_timeout_at(hang_timeout, hang_deadline);
 }
 
 static void
@@ -102,6 +113,7 @@ flow_attach(PG_FUNCTION_ARGS)
 	{
 		epoch.notes = AllocSetContextCreate(TopMemoryContext, "flow failure", ALLOCSET_SMALL_SIZES);
 		RegisterXactCallback(end_transaction, NULL);
+		RegisterSubXactCallback(resume_hang_timeout, NULL);
 		hang_timeout = RegisterTimeout(USER_TIMEOUT, end_connection);
 		flow_keep_freed_memory();
 	}

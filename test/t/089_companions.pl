@@ -191,6 +191,19 @@ scenario 'a message that kills its companions parks the partition' => sub {
 		qr/^fatal\|parked/, 'at that message');
 };
 
+scenario 'a statement that hangs after another has failed is ended' => sub {
+	define();
+	sql(qq{SELECT flow.configure('p', '{"handler_timeout": "1 s"}', 'count')});
+	like(error_of(<<~"SQL"), qr/terminating connection/, 'with its connection');
+		$attach $fetch SAVEPOINT s;
+		\\set ON_ERROR_STOP off
+		SELECT 1 / 0;
+		SELECT 'refused';
+		ROLLBACK TO s;
+		SELECT pg_sleep(10);
+		SQL
+};
+
 scenario 'partitions go to the connections that answer' => sub {
 	my $pids = 'SELECT count(DISTINCT pid) FROM flow.partitions';
 
