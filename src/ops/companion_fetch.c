@@ -166,17 +166,26 @@ add_default(Column *column, FlowStage *stage, FlowEntry *entry, int place)
 {
 	Form_pg_attribute attr = TupleDescAttr(stage->state_desc, place);
 	FlowSavedState saved = flow_state_save(stage->store, entry);
-	bool isnull;
 
-	flow_state_clear(stage->store, entry);
-	flow_state_open(stage->store, entry);
-	isnull = flow_state_nulls(stage->store, entry)[place];
-	add_value(column,
-			  isnull ? 0
-					 : datumCopy(flow_state_values(stage->store, entry)[place], attr->attbyval,
-								 attr->attlen),
-			  isnull);
-	flow_state_restore(stage->store, entry, &saved);
+	/* The client may be in a savepoint, and go on after a default has failed. */
+	PG_TRY();
+	{
+		bool isnull;
+
+		flow_state_clear(stage->store, entry);
+		flow_state_open(stage->store, entry);
+		isnull = flow_state_nulls(stage->store, entry)[place];
+		add_value(column,
+				  isnull ? 0
+						 : datumCopy(flow_state_values(stage->store, entry)[place], attr->attbyval,
+									 attr->attlen),
+				  isnull);
+	}
+	PG_FINALLY();
+	{
+		flow_state_restore(stage->store, entry, &saved);
+	}
+	PG_END_TRY();
 }
 
 Datum

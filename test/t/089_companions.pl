@@ -136,6 +136,22 @@ scenario 'what breaks the protocol is refused' => sub {
 	is(sql($counts), 'be1 to2', 'and loses nothing');
 };
 
+scenario 'a fetch that fails leaves the states as they were' => sub {
+	define();
+	is(sql(<<~"SQL"), '{50,0}', 'also where a default fails in a savepoint');
+		INSERT INTO counts VALUES ('to', 50);
+		ALTER TABLE counts ALTER n SET DEFAULT current_setting('test.n')::int;
+		SET test.n = 0;
+		$attach $fetch
+		DO \$\$ BEGIN
+			SET test.n = 'none';
+			PERFORM flow.fetch_states('n', 0, defaults => true);
+		EXCEPTION WHEN invalid_text_representation THEN
+		END \$\$;
+		SELECT flow.fetch_states('n', 0);
+		SQL
+};
+
 # Runs the client again after each error, in one connection, until the condition holds.
 sub count_until
 {
