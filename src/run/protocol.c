@@ -393,7 +393,16 @@ fetch_array(FunctionCallInfo fcinfo, int type_place,
 		return PointerGetDatum(construct_empty_array(type));
 	check_caller();
 	scope = flow_role_enter_owner(turn->task->pipeline->owner, turn->task->search_path);
-	array = fetch(companion, fcinfo, type);
+	PG_TRY();
+	{
+		is_inside = true;
+		array = fetch(companion, fcinfo, type);
+	}
+	PG_FINALLY();
+	{
+		is_inside = false;
+	}
+	PG_END_TRY();
 	flow_role_leave(scope);
 	return array;
 }
