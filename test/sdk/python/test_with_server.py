@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -222,6 +223,21 @@ def test_a_slow_batch_shows_life_between_calls(db, run, statements):
     db.wait()
     assert db.rows("SELECT count(*) FROM results") == [(2,)]
     assert statements.count("SELECT FROM flow.fetch()") == 2
+
+
+def test_stopping_commits_an_epoch_of_several_batches(db):
+    define(db)
+    db.execute("INSERT INTO events SELECT generate_series(1, 100)")
+    pipeline, stop, seen = Pipeline("p"), threading.Event(), []
+
+    @pipeline.computation("c")
+    def note(event, ctx):
+        stop.set()
+        seen.append((str(event["k"]),))
+        ctx.connection.execute("INSERT INTO notes VALUES (%s)", seen[-1])
+
+    pipeline.run(stop=stop)
+    assert sorted(db.rows("TABLE notes")) == sorted(seen)
 
 
 def test_mistakes_end_the_run(db):

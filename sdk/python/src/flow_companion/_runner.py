@@ -71,7 +71,7 @@ class _Worker(threading.Thread):
                 session.await_work()
                 if job.stop.is_set():
                     return
-                session.run_epoch(job.stop)
+                session.run_epoch()
                 self._pause = _FIRST_PAUSE_SECONDS
                 if job.stop.is_set():
                     return

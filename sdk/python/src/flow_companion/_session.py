@@ -117,11 +117,11 @@ class Session:
         if work := self._work:
             work.ask_for_sign_of_life()
 
-    def run_epoch(self, stop: threading.Event) -> None:
+    def run_epoch(self) -> None:
         """Raises only what the connection does not survive."""
         try:
             work = self._fetch_batch(begin=True)
-            while work and self._apply(self._handle(work)) and not stop.is_set():
+            while work and self._apply(self._handle(work)):
                 work = self._fetch_batch(begin=False)
             self._connection.commit()
         except psycopg.Error as error:
