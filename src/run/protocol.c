@@ -41,6 +41,7 @@ static Phase phase;
 static FlowEpoch epoch;
 static FlowOutcome outcome;
 static bool was_marked;
+static bool is_fetched;	   /* the batch that is out */
 static ErrorData *failure; /* that aborted it, if that was flow's to see */
 
 /* The owner's code may be running, and must not reach into the epoch. */
@@ -297,6 +298,7 @@ run_turn(void)
 	disable_timeout(hang_timeout, false);
 
 	phase = PHASE_RUNNING;
+	is_fetched = false;
 	epoch.out_of_time = GetCurrentTimestamp() > epoch.now + epoch.duration && turn->task->waiting;
 	flow_guarded_table = InvalidOid;
 	PG_TRY();
@@ -358,6 +360,7 @@ flow_fetch(PG_FUNCTION_ARGS)
 		return 0;
 	check_caller();
 	restart_hang_timeout();
+	is_fetched = true;
 	flow_companion_outline(companion, &values[0], &values[1], &values[2]);
 	values[3] = JsonbPGetDatum(companion->layout);
 	nulls[3] = companion->number > 1;
@@ -466,7 +469,7 @@ static FlowCompanion *
 companion_with_batch(void)
 {
 	check_attached();
-	if (current_companion() == NULL)
+	if (current_companion() == NULL || !is_fetched)
 		flow_refuse_companion("no batch has been fetched");
 	check_caller();
 	return current_companion();

@@ -112,6 +112,8 @@ scenario 'what breaks the protocol is refused' => sub {
 		"$attach $fetch SELECT flow.fetch_items('size', NULL::text)" => qr/no fact "size"/,
 		"$attach $fetch CREATE DOMAIN d AS text CHECK (VALUE IS NULL OR flow.apply()); SELECT flow.fetch_keys(1, NULL::d)"
 		  => qr/no batch has been fetched/,
+		"$attach $fetch SELECT flow.apply(deferred => '{3}'), flow.apply()" =>
+		  qr/no batch has been fetched/,
 		"$attach $fetch SELECT flow.apply(changed => '{3}')" => qr/not a number from 1 to 2/,
 		"$attach $fetch SELECT flow.apply_state('n', '{1}'::int[]), flow.apply()" =>
 		  qr/1 elements, not 0/,
