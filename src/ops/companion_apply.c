@@ -252,8 +252,10 @@ read_fates(Answer *answer)
 	{
 		if (number_at(&answer->parts[FLOW_FAILED], i, 0, batch->count) > 0)
 			take_failure(answer, i, item_at(answer, FLOW_FAILED, i));
-		else
-			take_failure(answer, i, batch->count == 1 ? 0 : -1);
+		else if (batch->count > 1)
+			take_failure(answer, i, -1);
+		else if (answer->fates[0] == HANDLED)
+			take_failure(answer, i, 0);
 	}
 	for (int i = 0; i < batch->count; i++)
 	{

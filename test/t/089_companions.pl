@@ -140,6 +140,18 @@ scenario 'what breaks the protocol is refused' => sub {
 	is(sql($counts), 'be1 to2', 'and loses nothing');
 };
 
+scenario 'an item that fails with its batch' => sub {
+	define(", on_error => 'dead_letter'");
+	sql(<<~"SQL");
+		$attach $fetch
+		SELECT flow.apply(deferred => '{3}');
+		SELECT FROM flow.fetch();
+		SELECT flow.apply(failed => '{1,0}');
+		COMMIT;
+		SQL
+	is(sql('SELECT count(*) FROM flow.dead_letters'), 1, 'is one dead letter');
+};
+
 scenario 'a fetch that fails leaves the states as they were' => sub {
 	define();
 	is(sql(<<~"SQL"), '{50,0}', 'also where a default fails in a savepoint');
