@@ -43,4 +43,13 @@ flow_time_lower(TimestampTz *time, TimestampTz to)
 		*time = to;
 }
 
+/* A day at most, as a sleep takes no more than INT_MAX. */
+static inline long
+flow_ms_until(TimestampTz time)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	return TimestampDifferenceMilliseconds(now, Min(time, now + USECS_PER_DAY));
+}
+
 #endif /* FLOW_TIME_H */

@@ -9,6 +9,7 @@
 
 #include "base/shmem.h"
 #include "base/watchdog.h"
+#include "base/time.h"
 #include "core/throttle.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -155,7 +156,7 @@ flow_sleep_past(TimestampTz time)
 {
 	long timeout;
 
-	while ((timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), time)) > 0)
+	while ((timeout = flow_ms_until(time)) > 0)
 	{
 		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout,
 				  PG_WAIT_EXTENSION);

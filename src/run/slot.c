@@ -95,7 +95,7 @@ flow_sleep_until(TimestampTz wake_at)
 {
 	WaitLatch(MyLatch,
 			  WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | (wake_at == FLOW_TIME_MAX ? 0 : WL_TIMEOUT),
-			  TimestampDifferenceMilliseconds(GetCurrentTimestamp(), wake_at), PG_WAIT_EXTENSION);
+			  flow_ms_until(wake_at), PG_WAIT_EXTENSION);
 }
 
 FlowCrew

@@ -201,8 +201,7 @@ flow_sleep_for(FlowListener *listener, TimestampTz deadline)
 	bool is_heard;
 	long timeout;
 
-	while (!(is_heard = flow_listener_heard(listener)) &&
-		   (timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline)) > 0)
+	while (!(is_heard = flow_listener_heard(listener)) && (timeout = flow_ms_until(deadline)) > 0)
 		ConditionVariableTimedSleep(&listener->channel->sessions, timeout, PG_WAIT_EXTENSION);
 	ConditionVariableCancelSleep();
 	return is_heard;

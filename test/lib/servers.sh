@@ -36,6 +36,7 @@ use_asserting_postgres() {
 				--without-readline --with-icu --with-libxml --with-lz4 --with-python \
 				PYTHON=/usr/bin/python3 CFLAGS=-O1 CPPFLAGS=-DUSE_VALGRIND
 			quietly make -j "$(getconf _NPROCESSORS_ONLN)" install
+			quietly make -C contrib/postgres_fdw install
 			cp src/tools/valgrind.supp "$prefix"
 		)
 	fi
