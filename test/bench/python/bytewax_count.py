@@ -22,7 +22,8 @@ UPSERT = """
     ON CONFLICT (key) DO UPDATE SET n = excluded.n"""
 
 times = []
-atexit.register(lambda: times and print(f"{times[0]} {times[-1]}"))
+# In one write, as both processes share the pipe.
+atexit.register(lambda: times and print(f"{times[0]} {times[-1]}\n", end=""))
 
 
 def note_time():
